@@ -1,0 +1,1 @@
+"""Terzetto runs LLM agents as trio actors."""

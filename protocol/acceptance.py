@@ -1,0 +1,73 @@
+"""Decides whether answers may be journaled. The root's ledger alone is enough for that."""
+
+from collections.abc import Callable, Iterable
+
+from attrs import evolve
+
+from .errors import AlreadyAnswered, AnswerRefused, BadSignature, InvalidArguments, UnknownPending
+from .jsontext import Json, JsonObject
+from .ledger import Ledger
+from .pending import Answer, Pending
+from .signatures import Signer
+
+_VERBS = {
+    "approval": ("approve", "reject"),
+    "human": ("resolve", "fail", "reject", "cancel"),
+    "manual": ("resolve", "fail", "reject", "cancel"),
+    "deferred": ("resolve", "fail", "cancel"),
+}
+
+
+def accept(
+    answers: Iterable[Answer],
+    ledger: Ledger,
+    *,
+    now: float,
+    signer: Signer | None,
+    check: Callable[[Json, JsonObject], None],
+) -> list[Answer]:
+    """The answers that are new, each bound to its call. Raises `AnswerRefused` if any one is wrong.
+
+    Args:
+        check: Raises `InvalidArguments` if a value does not fit a schema.
+    """
+    accepted: dict[str, Answer] = {}
+    for answer in answers:
+        pending = _pending_for(answer, ledger)
+        if answer.verb == "approve" and signer and not signer.approves(pending, answer.signature):
+            raise BadSignature(f"the approval of {pending.id!r} lacks a valid signature", pending.id)
+        if earlier := accepted.get(pending.id) or ledger.answers.get(pending.id):
+            if (earlier.verb, earlier.value) == (answer.verb, answer.value):
+                continue
+            state = "has expired" if earlier.verb == "expire" else f"was already answered ({earlier.verb})"
+            raise AlreadyAnswered(f"{pending.id!r} {state}", pending.id)
+        if pending.id not in ledger.awaited:
+            raise UnknownPending(f"the call that awaited {pending.id!r} is over", pending.id)
+        if pending.expires_at is not None and now >= pending.expires_at:
+            raise AlreadyAnswered(f"{pending.id!r} has expired", pending.id)
+        if answer.verb == "resolve" and pending.schema:
+            try:
+                check(answer.value, pending.schema)
+            except InvalidArguments as error:
+                message = f"the value for {pending.id!r} is no result of {pending.tool}: {error}"
+                raise AnswerRefused(message, pending.id) from None
+        accepted[pending.id] = Answer(pending.id, answer.verb, answer.value, digest=pending.digest)
+    return list(accepted.values())
+
+
+def _pending_for(answer: Answer, ledger: Ledger) -> Pending:
+    pending = ledger.pendings.get(answer.id) or ledger.pendings.get(ledger.deferred.get(answer.id, ""))
+    if pending is None:
+        shown = [repr(each) for each, _ in zip(ledger.awaited, range(10), strict=False)]
+        awaited = ", ".join(shown) or "nothing"
+        raise UnknownPending(f"{answer.id!r} is not pending; the conversation awaits {awaited}", answer.id)
+    if answer.tool not in (None, pending.tool) or answer.digest not in (None, pending.digest):
+        raise AnswerRefused(f"the answer to {pending.id!r} was made for a different call", pending.id)
+    if answer.verb not in _VERBS[pending.kind]:
+        verbs = " or ".join(_VERBS[pending.kind])
+        raise AnswerRefused(f"{pending.id!r} ({pending.kind}) takes {verbs}, not {answer.verb}", pending.id)
+    return pending
+
+
+def expiry(pending: Pending) -> Answer:
+    return evolve(pending.cancel(), verb="expire")

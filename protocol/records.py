@@ -1,0 +1,109 @@
+"""Journals and events as JSON. The classes know nothing of this; one converter does."""
+
+import functools
+import re
+import typing
+import zlib
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from . import jsontext
+from .entries import Entry
+from .errors import InvalidJournal, UnsupportedVersion
+from .items import Content, Item, Part
+from .jsontext import Json, JsonObject
+
+if TYPE_CHECKING:
+    import cattrs
+
+VERSION = 1
+
+
+def tag(cls: type) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
+
+
+@functools.cache
+def converter() -> "cattrs.Converter":
+    # Importing cattrs and making its hooks takes longer than a run that stores nothing.
+    import cattrs
+
+    made = cattrs.Converter(omit_if_default=True, detailed_validation=False)
+    for exact in (str, int, bool):
+        made.register_structure_hook(exact, _exactly)
+    # What is typed as JSON already is JSON.
+    made.register_unstructure_hook_func(lambda hint: hint is Any or hint == JsonObject, lambda value: value)
+    _tag_union(made, Part)
+    parts = tuple[Part, ...]
+    write_parts, read_parts = made.get_unstructure_hook(parts), made.get_structure_hook(parts)
+    made.register_unstructure_hook(Content, lambda it: it if type(it) is str else write_parts(it))
+    made.register_structure_hook(Content, lambda it, _: it if type(it) is str else read_parts(it, parts))
+    _tag_union(made, Item)
+    _tag_union(made, Entry)
+    return made
+
+
+def _exactly(value: object, wanted: type) -> object:
+    if type(value) is not wanted:
+        raise TypeError(f"{value!r} is not {wanted.__name__}")
+    return value
+
+
+def _tag_union(made: "cattrs.Converter", union: Any) -> None:
+    """Write each member with its `is`. Hooks are made on first use, as few journals need them all."""
+    members = {tag(member): member for member in typing.get_args(union)}
+    tags = {member: name for name, member in members.items()}
+    writer: Callable[[type], Any] = functools.cache(made.get_unstructure_hook)
+    reader: Callable[[type], Any] = functools.cache(made.get_structure_hook)
+
+    def write(value: Any) -> JsonObject:
+        return {"is": tags[type(value)], **writer(type(value))(value)}
+
+    def read(data: JsonObject, _: object) -> Any:
+        member = members[data["is"]]
+        return reader(member)(data, member)
+
+    made.register_unstructure_hook(union, write)
+    made.register_structure_hook(union, read)
+
+
+@functools.cache
+def _hooks() -> tuple[Callable[[Entry], JsonObject], Callable[[Json, Any], Entry]]:
+    return converter().get_unstructure_hook(Entry), converter().get_structure_hook(Entry)
+
+
+def to_data(entry: Entry) -> JsonObject:
+    return _hooks()[0](entry)
+
+
+def from_data(data: Json, where: str) -> Entry:
+    try:
+        return _hooks()[1](data, Entry)
+    except Exception as error:
+        raise InvalidJournal(f"{where} is damaged: {type(error).__name__}: {error}") from None
+
+
+def write(entry: Entry) -> bytes:
+    """A record for a store: the format's version, a checksum and the entry."""
+    body = jsontext.encode(to_data(entry))
+    return b"%d %08x %b" % (VERSION, zlib.crc32(body), body)
+
+
+def read(records: Iterable[bytes], journal: str) -> list[Entry]:
+    """Raises `InvalidJournal`, naming the journal and the position, rather than skip a record."""
+    entries = []
+    for position, record in enumerate(records):
+        where = f"record {position} of {journal!r}"
+        version, _, rest = record.partition(b" ")
+        checksum, _, body = rest.partition(b" ")
+        if version != b"%d" % VERSION:
+            if version.isdigit():
+                raise UnsupportedVersion(version[:20].decode(), VERSION)
+            raise InvalidJournal(f"{where} is damaged: it does not start with a version")
+        if checksum != b"%08x" % zlib.crc32(body):
+            raise InvalidJournal(f"{where} is damaged: its checksum is wrong")
+        try:
+            entries.append(from_data(jsontext.decode(body, max_depth=None), where))
+        except ValueError as error:
+            raise InvalidJournal(f"{where} is damaged: {error}") from None
+    return entries

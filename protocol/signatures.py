@@ -1,0 +1,47 @@
+"""Signatures over approvals and conversations. They prove origin and hide nothing."""
+
+import base64
+import hmac
+
+from attrs import evolve, field, frozen
+
+from .errors import UsageError
+from .fingerprint import canonical
+from .pending import Pending
+
+MIN_SECRET_BYTES = 16
+
+
+def _as_key(secret: bytes | str) -> bytes:
+    key = secret.encode() if isinstance(secret, str) else bytes(memoryview(secret))
+    if len(key) < MIN_SECRET_BYTES:
+        raise UsageError(f"a secret needs at least {MIN_SECRET_BYTES} bytes; try secrets.token_bytes(32)")
+    return key
+
+
+@frozen
+class Signer:
+    _secret: bytes = field(converter=_as_key, repr=False)
+
+    def sign(self, purpose: bytes, payload: bytes) -> str:
+        """The purpose keeps a signature made for one kind of thing from passing for another."""
+        mac = hmac.digest(self._secret, purpose + b"\0" + payload, "sha256")
+        return base64.urlsafe_b64encode(mac).rstrip(b"=").decode()
+
+    def verify(self, purpose: bytes, payload: bytes, signature: object) -> bool:
+        if not (isinstance(signature, str) and signature.isascii()):
+            return False
+        return hmac.compare_digest(self.sign(purpose, payload), signature)
+
+    def signed(self, pending: Pending) -> Pending:
+        if pending.kind != "approval":
+            return pending
+        return evolve(pending, signature=self.sign(b"approval", _claims(pending)))
+
+    def approves(self, pending: Pending, signature: str | None) -> bool:
+        return self.verify(b"approval", _claims(pending), signature)
+
+
+def _claims(pending: Pending) -> bytes:
+    # The id names the conversation and the call.
+    return canonical([pending.id, pending.tool, pending.arguments, pending.expires_at])
