@@ -1,0 +1,133 @@
+"""Runs a child loop inside a call: a subagent, or a child that a body starts with `ctx.run`."""
+
+from __future__ import annotations
+
+from attrs import frozen
+
+from ..protocol import jsontext, routes
+from ..protocol.calls import Note
+from ..protocol.entries import Answered, Ended, Input, Joined, Spawned, Suspended, Withdrawn
+from ..protocol.errors import ChildPaused, InvalidJournal, ToolError
+from ..protocol.events import Origin
+from ..protocol.fingerprint import fingerprint
+from ..protocol.items import Item, Message
+from ..protocol.ledger import Ledger
+from ..protocol.spec import AgentSpec
+from .gate import Waits
+from .job import Job
+from .loop import Loop
+from .opening import Opening
+from .seat import Seat
+from .task_log import as_text
+
+
+@frozen
+class ChildEnd:
+    ended: Ended
+    ledger: Ledger
+
+
+class Child:
+    """One child across its pauses. `seen` is how much of its call's mail it has been given."""
+
+    def __init__(self, job: Job, spec: AgentSpec, key: str) -> None:
+        parent = job.seat.origin
+        if len(parent.path) >= (depth := job.seat.tree.spend.budget.depth):
+            raise ToolError(f"Subagents may nest at most {depth} deep. Do this work yourself.")
+        self._job = job
+        self._spec = spec
+        self._key = key
+        self._origin = Origin((*parent.path, spec.name), routes.join(parent.route, key))
+        self._seat: Seat | None = None
+        self.seen = 0
+        job.children = job.children or {}
+        job.children[key] = self
+
+    async def run(self, items: tuple[Item, ...]) -> ChildEnd:
+        job, tree = self._job, self._job.seat.tree
+        if self._key in job.seat.ledger.children and not tree.journals.get(self._origin.route):
+            tree.fail(missing := InvalidJournal(f"the journal of subagent {self._origin.route} is missing"))
+            raise missing
+        job.post(Spawned(self._key))
+        if tree.writer:
+            await job.confirm()
+        seat = self._seat = Seat(tree, self._spec, self._origin, job)
+        self.forward_mail()
+        try:
+            ended = await Loop(seat).run(Opening(items, key="prompt"))
+        finally:
+            self._seat = None
+            job.post(Joined(self._key, seat.ledger.usage))
+        return ChildEnd(ended, seat.ledger)
+
+    def _is_mine(self, mail: object) -> bool:
+        if isinstance(mail, Note):
+            return self._key == self._job.state.key
+        seat = self._job.seat
+        pending_id = getattr(mail, "id", "")
+        # An answer that could not be acted on stays in the mail, but no longer stands.
+        stands = seat.ledger.answers.get(pending_id) is mail
+        return stands and routes.child_towards(seat.origin.route, pending_id) == self._key
+
+    @property
+    def has_mail(self) -> bool:
+        return any(map(self._is_mine, (self._job.state.mail or [])[self.seen :]))
+
+    def forward_mail(self) -> None:
+        """The child passes over what it has had before, so after a restart it is simply sent everything."""
+        if self._seat is None or not self._seat.mailbox.is_open:
+            return
+        mail = self._job.state.mail or []
+        for piece in filter(self._is_mine, mail[self.seen :]):
+            if isinstance(piece, Note):
+                self._seat.mailbox.post(Input((Message("user", as_text(piece.message)),), piece.key))
+            else:
+                self._seat.mailbox.post(Answered(piece))
+        self.seen = len(mail)
+
+
+async def run_subagent(job: Job, spec: AgentSpec, items: tuple[Item, ...]) -> ChildEnd:
+    """The body of a subagent tool. If the child pauses, the call waits with no task and no slot."""
+    child = Child(job, spec, job.state.key)
+    while True:
+        end = await child.run(items)
+        if not child.has_mail:
+            break
+    job.is_over = True
+    if end.ended.status == "paused":
+        job.is_suspended = True
+        job.post(Suspended(job.state.key, len(job.state.mail or ())))
+        raise Waits
+    return end
+
+
+async def run_nested(job: Job, spec: AgentSpec, items: tuple[Item, ...]) -> ChildEnd:
+    """A child under a live Python frame, which can wait for an answer but cannot be put away."""
+    # Keyed by what it is asked, so that a `retry_safe` body finds its children again in any order.
+    asked = fingerprint(jsontext.dumps(items), spec.name)[:12]
+    job.asked = job.asked or {}
+    job.asked[asked] = job.asked.get(asked, 0) + 1
+    key = f"{job.state.key}_{asked}{job.asked[asked]}"
+    child = Child(job, spec, key)
+    end = None
+    try:
+        async with job.nested_slot():
+            end = await child.run(items)
+        while end.ended.status == "paused":
+            if not job.seat.tree.waits:
+                raise ChildPaused(
+                    f"{spec.name} needs an answer from outside, which a child of ctx.run can wait for only "
+                    'under on_pending="wait". Use as_tool() for a child that can pause.'
+                )
+            with job.off_the_clock():
+                while not child.has_mail:
+                    await job.news()
+            async with job.nested_slot():
+                end = await child.run(items)
+        return end
+    finally:
+        assert job.children is not None
+        del job.children[key]
+        mine = [it for it in job.state.below or () if routes.child_towards(job.seat.origin.route, it) == key]
+        if left := {*mine, *(end.ledger.awaited if end else ())}:
+            job.post(Withdrawn(tuple(sorted(left))))

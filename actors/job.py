@@ -1,0 +1,152 @@
+"""A job is one call while it is live: what its body can see and do."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from ..protocol import routes
+from ..protocol.calls import CallState, Note
+from ..protocol.entries import Entry, Finished, StateChanged
+from ..protocol.events import CallProgress, StateUpdated
+from ..protocol.jsontext import Json, JsonObject
+from ..protocol.spec import Plan, ToolSpec
+from .mailbox import Command, Confirm, Receipt
+from .seat import Seat
+
+if TYPE_CHECKING:
+    from .children import Child
+    from .task_log import TaskLog
+
+MAX_UNREAD_MESSAGES = 1000
+
+
+class Job:
+    # Most calls set none of these, so they are not set per instance.
+    tool: ToolSpec
+    given: JsonObject  # The arguments as JSON, and `arguments` as the body takes them.
+    arguments: Any
+    scope: trio.CancelScope | None = None  # Only a task, or a call with a timeout, has one.
+    verdict: Finished | None = None  # The outcome if that scope is cancelled on purpose.
+    slots: list[trio.CapacityLimiter] | None = None
+    log: TaskLog | None = None
+    children: dict[str, Child] | None = None
+    asked: dict[str, int] | None = None  # How often `ctx.run` was given each agent and input.
+    on_release: Callable[[], None] | None = None  # Frees a task's slot.
+    fault: Exception | None = None  # What a repair mended.
+    is_rewritten = False  # The arguments are not just what the model wrote.
+    is_over = False
+    is_suspended = False
+    was_cut_short = False
+    _notes_read = 0
+    _nested: trio.CapacityLimiter | None = None
+    _news: trio.Event | None = None
+
+    def __init__(self, seat: Seat, plan: Plan, state: CallState) -> None:
+        self.seat = seat
+        self.plan = plan
+        self.state = state
+        self.post: Callable[[Entry], None] = seat.mailbox.post
+
+    @property
+    def id(self) -> str:
+        """Names the call in any process, however often it is resumed."""
+        return routes.identify(self.seat.tree.id, routes.join(self.seat.origin.route, self.state.key))
+
+    @property
+    def task_id(self) -> str:
+        return routes.task_id(self.seat.origin.route, self.state.key)
+
+    @property
+    def timeout(self) -> float | None:
+        """A subagent is not held to the timeout meant for tools, nor a built-in tool to any."""
+        timeout = self.tool.timeout
+        if timeout is None and not self.tool.is_subagent and self.tool.source != "builtin":
+            timeout = self.seat.spec.limits.tool_timeout
+        return timeout if timeout and timeout > 0 else None
+
+    async def confirm(self) -> None:
+        """Wait until what has been posted would survive a crash. Call it only where there is a store."""
+        self.seat.mailbox.post(Command(Confirm(), receipt := Receipt()))
+        await receipt.wait()
+
+    def progress(self, value: Any) -> None:
+        if self.log:
+            self.log.add(value)
+        self.seat.publish(CallProgress(self.state.key, self.state.call, value))
+
+    def change_state(self, changes: JsonObject, tool: str | None) -> None:
+        state = self.seat.state[tool] = self.seat.state.get(tool, {}) | changes
+        self.post(StateChanged(changes, tool))
+        self.seat.publish(StateUpdated(state, tool))
+
+    # The inbox. Its messages are the journaled mail, so none is lost to a restart.
+
+    def notify(self) -> None:
+        """There is new mail, or the job has stopped."""
+        for child in (self.children or {}).values():
+            child.forward_mail()
+        if self._news:
+            self._news.set()
+            self._news = None
+
+    async def news(self) -> None:
+        self._news = self._news or trio.Event()
+        await self._news.wait()
+
+    @property
+    def unread(self) -> int:
+        return 0 if self.tool.is_subagent else len(self.state.mail or ()) - self._notes_read
+
+    def take_message(self) -> Json:
+        """Raises `trio.WouldBlock` if there is none."""
+        while self._notes_read < len(mail := self.state.mail or ()):
+            self._notes_read += 1
+            if isinstance(note := mail[self._notes_read - 1], Note):
+                return note.message
+        raise trio.WouldBlock
+
+    async def receive(self) -> Json:
+        await trio.lowlevel.checkpoint()
+        while True:
+            with contextlib.suppress(trio.WouldBlock):
+                return self.take_message()
+            await self.news()
+
+    @contextlib.contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Stop the timeouts of this call and of the calls above it, for a wait on a person."""
+        jobs: list[tuple[trio.CancelScope, float]] = []
+        job: Job | None = self
+        while job:
+            if job.scope and job.scope.deadline != math.inf:
+                jobs.append((job.scope, job.scope.deadline - trio.current_time()))
+                job.scope.deadline = math.inf
+            job = job.seat.parent
+        try:
+            yield
+        finally:
+            for scope, left in jobs:
+                scope.deadline = trio.current_time() + left
+
+    def nested_slot(self) -> trio.CapacityLimiter:
+        """Admits the children of this call's `ctx.run` in turn."""
+        self._nested = self._nested or trio.CapacityLimiter(self.seat.spec.limits.subagents)
+        return self._nested
+
+    def hand_over_slots(self) -> Callable[[], None]:
+        """For a body that outlives its call, as a thread can. Its slots stay taken until this is called."""
+        slots, on_release = self.slots or [], self.on_release
+        self.slots = self.on_release = None
+
+        def release() -> None:
+            for slot in slots:
+                slot.release_on_behalf_of(self)
+            if on_release:
+                on_release()
+
+        return release

@@ -1,0 +1,101 @@
+"""How a run takes a conversation up: anew, or where the last one left off."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from attrs import evolve, frozen
+
+from ..protocol import notices, routes
+from ..protocol.calls import CallState
+from ..protocol.entries import Entry, Finished, Joined
+from ..protocol.errors import InvalidJournal, PromptRejected
+from ..protocol.hooks import UserPromptSubmit
+from ..protocol.items import Item, Message
+from ..protocol.ledger import BUDGET, Ledger
+from ..protocol.pending import Answer
+from .seat import Seat, fold
+from .tree import Tree
+
+
+@frozen
+class Opening:
+    """What a run is started with. A `key` that the journal has seen adds no input."""
+
+    items: tuple[Item, ...] = ()
+    answers: tuple[Answer, ...] = ()
+    key: str | None = None
+
+    @property
+    def input_key(self) -> str | None:
+        return self.key and f"input:{self.key}"
+
+    @property
+    def run_key(self) -> str | None:
+        return self.key and f"run:{self.key}"
+
+    def is_repeat(self, ledger: Ledger) -> bool:
+        return self.run_key in ledger.keys
+
+    def moves_on(self, ledger: Ledger) -> bool:
+        """Whether new input follows a run that was broken off, whose calls are then no longer wanted."""
+        ended = ledger.ended
+        return bool(self.items and ended and ended.status != "paused" and not self.is_repeat(ledger))
+
+    def is_fresh(self, ledger: Ledger) -> bool:
+        if ledger.began is None:
+            return True
+        if self.is_repeat(ledger) or ledger.awaited:
+            return False
+        return self.moves_on(ledger) or (
+            is_done(ledger) and bool(self.items or ledger.queued or not self.answers)
+        )
+
+
+def is_done(ledger: Ledger) -> bool:
+    """Whether the last run reached its end, so that resuming it would change nothing."""
+    ended = ledger.ended
+    if ended is None or ended.status not in ("complete", "stopped"):
+        return False
+    return not (ended.reason or "").startswith(BUDGET)
+
+
+def broken_off(state: CallState) -> Finished:
+    return notices.failure(state.key, "cancelled", notices.INTERRUPTED if state.started else notices.NOT_RUN)
+
+
+async def screen(seat: Seat, items: tuple[Item, ...]) -> tuple[Item, ...]:
+    """The input as `UserPromptSubmit` hooks leave it. Raises `PromptRejected`."""
+    if UserPromptSubmit not in seat.spec.hooks:
+        return items
+    screened = list(items)
+    for index, item in enumerate(items):
+        if type(item) is Message and item.role == "user":
+            ruling = await seat.hook(UserPromptSubmit(item.content))
+            if ruling.blocked is not None:
+                raise PromptRejected(ruling.blocked)
+            screened[index] = evolve(item, content=ruling.payload.prompt) if ruling.mutated else item
+    return tuple(screened)
+
+
+def settle_accounts(tree: Tree, ledger: Ledger) -> Iterator[Entry]:
+    """After a crash, the entries that bring a journal up to date with what its children spent."""
+    for key in sorted(ledger.unjoined):
+        yield Joined(key, _total(tree, routes.join(ledger.route, key)).usage)
+
+
+def _total(tree: Tree, route: str) -> Ledger:
+    ledger = fold(tree.journals.get(route, []), tree.id, route)
+    for entry in list(settle_accounts(tree, ledger)):
+        ledger.apply(entry)
+    return ledger
+
+
+def check_children(tree: Tree, ledger: Ledger) -> None:
+    """Raise before anything is answered, if a subagent that waits has lost its journal."""
+    for pending_id in ledger.awaited:
+        route = routes.owner_of(pending_id)
+        if route and route not in tree.journals:
+            raise InvalidJournal(
+                f"the journal of {routes.identify(tree.id, route)!r}, which is paused, is missing"
+            )

@@ -1,0 +1,56 @@
+"""The tool pool: an actor that gives each call it is sent a task of its own."""
+
+import trio
+
+from .job import Job
+from .limits import Line
+from .mailbox import Mailbox, PoolStopped
+from .pipeline import run_call
+from .seat import Seat
+
+# Starting a round of thousands at once would stall the host, and keep all their gates in memory.
+_CALLS_PER_TICK = 128
+
+
+class Pool:
+    __slots__ = ("_inbox", "_line", "_nursery", "_scope", "_seat")
+
+    def __init__(self, seat: Seat, nursery: trio.Nursery) -> None:
+        self._seat = seat
+        self._nursery = nursery
+        self._line: Line | None = None
+        self._inbox: Mailbox[list[Job]] = Mailbox()
+        self._scope: trio.CancelScope | None = None
+
+    def submit(self, jobs: list[Job]) -> None:
+        self._inbox.post(jobs)
+        if self._scope is None:
+            self._scope = trio.CancelScope()
+            self._nursery.start_soon(self._run, self._scope, name="terzetto pool")
+
+    def stop(self) -> bool:
+        """Cancel every call in the pool. If this returns True, `PoolStopped` follows when they are gone."""
+        if self._scope:
+            self._scope.cancel()
+        return self._scope is not None
+
+    async def _run(self, scope: trio.CancelScope) -> None:
+        with scope:
+            async with trio.open_nursery() as calls:
+                while True:
+                    for jobs in self._inbox.drain() or await self._inbox.receive():
+                        await self._start(jobs, calls)
+        self._inbox.drain()
+        self._scope = None
+        if self._line:
+            self._line.restart()
+        self._seat.mailbox.post(PoolStopped())
+
+    async def _start(self, jobs: list[Job], calls: trio.Nursery) -> None:
+        concurrency = self._seat.spec.limits.concurrency
+        if self._line is None and (concurrency or jobs[0].plan.has_limits):
+            self._line = Line(concurrency)
+        for count, job in enumerate(jobs, 1):
+            calls.start_soon(run_call, job, self._line and self._line.join(), name=job.state.key)
+            if not count % _CALLS_PER_TICK:
+                await trio.lowlevel.checkpoint()

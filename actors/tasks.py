@@ -1,0 +1,160 @@
+"""A loop's background tasks and subagents: each is an actor once its turn comes, and data until then."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter, deque
+from collections.abc import Callable
+
+import trio
+
+from ..protocol import notices
+from ..protocol.calls import CallState
+from ..protocol.entries import Admitted, Backgrounded, Entry, Finished, Sent
+from ..protocol.errors import Refused
+from ..protocol.items import text_of
+from ..protocol.jsontext import Json
+from .alarms import Alarms
+from .job import MAX_UNREAD_MESSAGES, Job
+from .mailbox import TaskExited
+from .pipeline import run_task, timed_out
+from .seat import Seat
+from .task_log import TaskLog
+from .tree import logger
+
+_STARTS_PER_TICK = 64
+
+
+class Tasks:
+    """Belongs to the loop, which calls it between messages."""
+
+    def __init__(
+        self, seat: Seat, nursery: trio.Nursery, alarms: Alarms, record: Callable[[Entry], None]
+    ) -> None:
+        self._seat = seat
+        self._nursery = nursery
+        self._alarms = alarms
+        self._record = record
+        self._arrivals = itertools.count()
+        self._queues: dict[str, deque[tuple[int, Job]]] = {}
+        self._running: set[Job] = set()
+        self._by_tool: Counter[str] = Counter()
+        self._by_kind: Counter[bool] = Counter()
+        self._is_paced = False
+        self.live: dict[str, Job] = {}  # Running or queued.
+        self.logs: dict[str, TaskLog] = {}
+        self.settled_at: dict[str, float] = {}
+
+    def admit(self, job: Job) -> None:
+        state, tool = job.state, job.tool
+        if state.outcome:
+            return
+        if state.admitted_at is None:
+            self._record(Admitted(state.key, job.given, self._seat.tree.now()))
+        self.live[state.key] = job
+        job.scope = trio.CancelScope()
+        if timeout := job.timeout:
+            job.scope.deadline = trio.current_time() + timeout
+            self._alarms.after(timeout, self._time_out_if_queued, job)
+        if not state.output:
+            self._alarms.after(
+                math.inf if tool.lifecycle == "sync" else tool.grace, self.send_to_background, job
+            )
+        self._queues.setdefault(tool.definition.name, deque()).append((next(self._arrivals), job))
+
+    def start_what_fits(self) -> None:
+        """Start queued tasks, first come first served among the tools that have room."""
+        if self._is_paced:
+            return
+        for _ in range(_STARTS_PER_TICK):
+            queues = [queue for queue in self._queues.values() if queue and self._has_room(queue[0][1])]
+            if not queues:
+                return
+            _, job = min(queues, key=lambda queue: queue[0][0]).popleft()
+            if not job.state.outcome:
+                self._start(job)
+        self._is_paced = True
+        self._alarms.after(0, self._go_on, None)
+
+    def _go_on(self, _: None) -> None:
+        self._is_paced = False
+
+    def _has_room(self, job: Job) -> bool:
+        tool, limits = job.tool, self._seat.spec.limits
+        return self._by_kind[tool.is_subagent] < (
+            limits.subagents if tool.is_subagent else limits.background
+        ) and (self._by_tool[tool.definition.name] < (tool.max_concurrency or math.inf))
+
+    def _start(self, job: Job) -> None:
+        self._running.add(job)
+        self._count(job, 1)
+        if not job.tool.is_subagent:
+            job.log = self.logs[job.state.key] = TaskLog(self._seat.spec.tasks, self._seat.tree.now)
+        self._nursery.start_soon(self._run, job, name=job.task_id)
+
+    def _count(self, job: Job, change: int) -> None:
+        self._by_kind[job.tool.is_subagent] += change
+        self._by_tool[job.tool.definition.name] += change
+
+    async def _run(self, job: Job) -> None:
+        exited = TaskExited(job)
+        job.on_release = lambda: self._seat.mailbox.post(exited)
+        await run_task(job)
+        job.hand_over_slots()()
+
+    def exited(self, job: Job) -> None:
+        self._running.discard(job)
+        self._count(job, -1)
+
+    def stopped(self, state: CallState) -> None:
+        """The task has settled, or is a subagent that waits for an answer."""
+        job = self.live.pop(state.key, None)
+        if outcome := state.outcome:
+            self.settled_at[state.key] = self._seat.tree.now()
+            if outcome.status != "completed" and state.key in self.logs:
+                self.logs[state.key].add(text_of(outcome.content), system=True)
+        elif job and job.verdict:
+            self._record(job.verdict)  # It paused just as it was cancelled.
+        if job:
+            job.notify()
+
+    def send_to_background(self, job: Job) -> None:
+        if job.state.output or job.state.outcome:
+            return
+        tool, ack = job.tool, None
+        try:
+            ack = tool.ack and tool.ack(job.arguments)
+        except Exception:
+            logger.exception("the ack of %r raised", tool.definition.name)
+        text = notices.placeholder(job.task_id, ack, self._seat.spec.tasks.checkins, tool.poll_after)
+        self._record(Backgrounded(job.state.key, text))
+
+    def _time_out_if_queued(self, job: Job) -> None:
+        if self.live.get(job.state.key) is job and job not in self._running:
+            self._record(timed_out(job))
+
+    def cancel(self, state: CallState, reason: str) -> bool:
+        job = self.live.get(state.key)
+        if state.outcome or (job and (job.is_over or job.verdict)):
+            return False
+        verdict: Finished = notices.failure(state.key, "cancelled", reason or "The task was cancelled.")
+        if job in self._running:
+            assert job
+            assert job.scope
+            job.verdict = verdict
+            job.scope.cancel()
+        else:
+            self._record(verdict)
+        return True
+
+    def send(self, state: CallState, message: Json) -> bool:
+        job = self.live.get(state.key)
+        if state.outcome or (job and (job.verdict or (job.is_over and not job.is_suspended))):
+            return False
+        if state.is_deferred:
+            raise Refused("a deferred task runs elsewhere, and cannot be sent messages")
+        if job and job.unread >= MAX_UNREAD_MESSAGES:
+            raise Refused(f"the task has {MAX_UNREAD_MESSAGES} unread messages")
+        self._record(Sent(state.key, message))
+        return True

@@ -1,0 +1,101 @@
+"""What all the loops of one run have in common."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+import trio
+from attrs import define, field
+
+from ..protocol.entries import Entry
+from ..protocol.jsontext import Json, JsonObject
+from ..protocol.ledger import Ledger
+from ..protocol.signatures import Signer
+from .broadcaster import Broadcaster
+from .spend import Spend
+
+if TYPE_CHECKING:
+    from .seat import Seat
+
+logger = logging.getLogger("terzetto")
+
+
+class Writer(Protocol):
+    """Takes a tree's entries to its store. They become durable in the order given, across all routes."""
+
+    def write(self, route: str, position: int, entry: Entry) -> None: ...
+
+    async def flush(self) -> None:
+        """Wait until all that has been written is durable.
+
+        If the store fails, the writer fails the tree, and this raises the `StoreError`.
+        """
+
+
+@define(eq=False, kw_only=True)
+class Tree:
+    """A root loop and everything under it.
+
+    Attributes:
+        journals: The entries of every loop there has been, by route.
+        now: Unix time.
+        check: Raises `InvalidArguments` if a value does not fit a JSON Schema.
+        waits: Whether the root stays alive for answers instead of pausing.
+        host: What the engine gives its own tools to work with. Actors do not look inside.
+        error: What failed the run.
+        stale: An approval that could not be acted on. It is raised once the rest has run its course.
+    """
+
+    id: str
+    journals: MutableMapping[str, list[Entry]]
+    spend: Spend
+    now: Callable[[], float]
+    check: Callable[[Json, JsonObject], None]
+    context: Any = None
+    writer: Writer | None = None
+    broadcaster: Broadcaster | None = None
+    signer: Signer | None = None
+    waits: bool = False
+    host: Any = None
+    on_reply: Callable[[], None] | None = None
+
+    scope: trio.CancelScope = field(factory=trio.CancelScope)
+    nursery: trio.Nursery = field(init=False)
+    seats: dict[str, Seat] = field(factory=dict)
+    error: Exception | None = None
+    stale: Exception | None = None
+    deadline: float = math.inf
+    deferred_ids: set[str] = field(factory=set)
+    _is_started: bool = False
+
+    def start_clock(self, root: Ledger) -> None:
+        """Hold the run to its budget, less what it had spent before a pause or a crash."""
+        self.deferred_ids.update(root.deferred)
+        if self._is_started:
+            return
+        self._is_started = True
+        self.spend.carry(root.usage - root.spent_before)
+        if (seconds := self.spend.budget.seconds) is not None:
+            self.deadline = min(self.deadline, trio.current_time() + seconds - root.seconds)
+        self.scope.deadline = self.deadline
+
+    def fail(self, error: Exception) -> None:
+        """End the whole run, for a fault that no one call is to blame for."""
+        self.error = self.error or error
+        self.scope.cancel()
+
+    def detach(self, work: Callable[[], Awaitable[object]], timeout: float) -> None:
+        self.nursery.start_soon(_run_detached, work, timeout)
+
+
+async def _run_detached(work: Callable[[], Awaitable[object]], timeout: float) -> None:
+    with trio.move_on_after(timeout) as scope:
+        try:
+            await work()
+        except Exception:
+            logger.exception("detached work failed")
+    if scope.cancelled_caught:
+        logger.warning("detached work was cancelled after %g s", timeout)
