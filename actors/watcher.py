@@ -9,6 +9,7 @@ from ..protocol.entries import Detected
 from ..protocol.events import LoopDetected
 from ..protocol.hooks import DoomLoopDetected
 from ..protocol.ledger import Happening
+from ..protocol.model import Response
 from ..protocol.steps import Step
 from .seat import Seat
 
@@ -42,12 +43,12 @@ class Watcher:
         return escalation is not None and self._seat.ledger.escalations < escalation.limit
 
     def _show(self, happening: Happening) -> Sequence[Verdict]:
-        if isinstance(happening, str):
-            self._watch.news(from_user=happening == "input")
-            return ()
         if isinstance(happening, Step):
             return self._watch.after(happening, can_escalate=self._can_escalate)
-        return self._watch.before(happening, can_escalate=self._can_escalate)
+        if isinstance(happening, Response):
+            return self._watch.before(happening, can_escalate=self._can_escalate)
+        self._watch.news(None if isinstance(happening, str) else happening)
+        return ()
 
     async def _overridden(self, verdict: Verdict) -> Verdict:
         results = (await self._seat.hook(DoomLoopDetected(verdict))).results

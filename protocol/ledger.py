@@ -42,7 +42,7 @@ LOOP = "loop_detected"
 BUDGET = "budget_"
 _CUT_SHORT = ("length", "refusal", "content_filter")
 
-Happening: TypeAlias = Response | Step | Literal["input", "result"]
+Happening: TypeAlias = Response | Step | CallResult | Literal["input"]
 
 
 class Owed(enum.Enum):
@@ -74,6 +74,7 @@ class Ledger:
         self.state: dict[str | None, JsonObject] = {}
         self.tally = Tally()
         self.escalations = 0
+        self._warning: Message | None = None
 
         # Calls, children and pendings.
         self.round: Round | None = None
@@ -235,10 +236,18 @@ class Ledger:
             for index in verdict.calls:
                 self.round.calls[index].blocked = verdict.message
         elif verdict.action in ("steer", "escalate"):
-            if (notice := Message("user", verdict.message)) not in self.queued:
-                self.queued.append(notice)
+            self._warn(verdict.message)
             if verdict.action == "escalate":
                 self.escalating = verdict
+
+    def _warn(self, text: str) -> None:
+        """All the warnings before one request make one message, which says each thing once."""
+        if self._warning is None or self._warning not in self.queued:
+            self._warning = Message("user", text)
+            self.queued.append(self._warning)
+        elif text not in self._warning.text:
+            index = self.queued.index(self._warning)
+            self._warning = self.queued[index] = Message("user", f"{self._warning.text}\n{text}")
 
     def _state_changed(self, entry: e.StateChanged) -> None:
         self.state[entry.tool] = self.state.get(entry.tool, {}) | entry.changes
@@ -372,7 +381,7 @@ class Ledger:
             self._withdrawn(e.Withdrawn(self.awaited_by(state)))
         if state.late:
             self.queued.append(state)
-            self.happenings.append("result")
+            self.happenings.append(CallResult(state.call, entry))
             self.has_results |= not self.dismissed or entry.status != "cancelled"
         else:
             self.tasks.pop(entry.key, None)

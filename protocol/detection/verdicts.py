@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 from attrs import field, frozen
 
+from ..errors import UsageError
 from ..jsontext import JsonObject
 from ..options import whole
 
 if TYPE_CHECKING:
     from ..model import Response
-    from ..steps import Step
+    from ..steps import CallResult, Step
 
 Action = Literal["observe", "steer", "escalate", "block", "stop"]
 
@@ -49,6 +50,10 @@ class Escalation:
     advisor: bool | JsonObject = False
     limit: int = field(default=2, validator=whole(1))
 
+    def __attrs_post_init__(self) -> None:
+        if not self.model and self.advisor is False:
+            raise UsageError("Escalation needs a model, an advisor or both")
+
 
 class Watch(Protocol):
     """Follows one conversation. The same transcript always gives the same verdicts.
@@ -66,5 +71,5 @@ class Watch(Protocol):
     def after(self, step: Step, *, can_escalate: bool) -> Sequence[Verdict]:
         """Judge a finished round."""
 
-    def news(self, *, from_user: bool) -> None:
-        """Input from the user, or a task's result, has entered the history."""
+    def news(self, result: CallResult | None = None) -> None:
+        """A task's late result has arrived or, with none, input from the user."""
