@@ -179,7 +179,15 @@ class StoreError(TerzettoError):
 
 
 class Busy(StoreError):
-    """Another runner holds the conversation."""
+    """Another runner holds the conversation.
+
+    Attributes:
+        retry_after: The seconds until its lease lapses, unless it is renewed.
+    """
+
+    def __init__(self, message: str, *, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class LeaseLost(StoreError):
@@ -197,9 +205,9 @@ class InvalidJournal(StoreError):
 class UnsupportedVersion(InvalidJournal):
     """A conversation was written in a format that this release does not know."""
 
-    def __init__(self, found: object, supported: int) -> None:
+    def __init__(self, found: object, supported: int, subject: str = "the conversation") -> None:
         super().__init__(
-            f"the conversation has format version {found}, and this release reads version {supported}: "
+            f"{subject} has format version {found}, and this release reads version {supported}: "
             "upgrade terzetto"
         )
         self.found = found
