@@ -37,6 +37,7 @@ class Job:
     children: dict[str, Child] | None = None
     asked: dict[str, int] | None = None  # How often `ctx.run` was given each agent and input.
     on_release: Callable[[], None] | None = None  # Frees a task's slot.
+    on_mail: Callable[[], None] | None = None
     fault: Exception | None = None  # What a repair mended.
     is_rewritten = False  # The arguments are not just what the model wrote.
     is_over = False
@@ -50,6 +51,7 @@ class Job:
         self.seat = seat
         self.plan = plan
         self.state = state
+        self.turn = len(seat.ledger.steps)
         self.post: Callable[[Entry], None] = seat.mailbox.post
 
     @property
@@ -90,6 +92,8 @@ class Job:
         """There is new mail, or the job has stopped."""
         for child in (self.children or {}).values():
             child.forward_mail()
+        if self.on_mail:
+            self.on_mail()
         if self._news:
             self._news.set()
             self._news = None

@@ -33,7 +33,7 @@ _BOUNDS: dict[str, tuple[str, _Test, str]] = {
     "max_length": ("max", lambda value, size: len(value) <= size, "must have a length of at most {}"),
     "pattern": ("pattern", lambda value, pattern: re.search(pattern, value), "must match {}"),
 }
-_LENGTHS = {str: "Length", list: "Items", dict: "Properties"}
+_LENGTHS: dict[type, str] = {str: "Length", list: "Items", dict: "Properties"}
 _COMPARISONS = {">": "gt", ">=": "ge", "<": "lt", "<=": "le"}
 
 

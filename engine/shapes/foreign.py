@@ -1,4 +1,4 @@
-"""Types that pydantic describes and validates. It is imported only once a user's type has shown it is there."""
+"""Types that pydantic describes and validates. It is imported only when a type of its own is met."""
 
 import inspect
 from typing import Any
@@ -44,7 +44,7 @@ def pydantic_node(hint: Any, definitions: JsonObject) -> Node:
 
 
 def _share_definitions(schema: JsonObject, definitions: JsonObject) -> None:
-    """Move the schema's `$defs` to those of the whole, under other names if theirs mean something else there."""
+    """Move its `$defs` to those of the whole, renamed if the names are taken there."""
     own, suffix = schema.get("$defs", {}), ""
     if any(definitions.get(name, each) != each for name, each in own.items()):
         suffix = f"_{len(definitions)}"

@@ -60,7 +60,9 @@ def _declared(cls: Any) -> Iterator[Member]:
         for it in attrs.fields(cls):
             default = NOTHING if isinstance(it.default, attrs.Factory) else it.default  # type: ignore[arg-type]
             about = it.metadata.get("description")
-            yield Member(it.alias, it.alias, it.name, it.default is NOTHING, default, not it.init, about, it.validator)
+            yield Member(
+                it.alias, it.alias, it.name, it.default is NOTHING, default, not it.init, about, it.validator
+            )
     elif dataclasses.is_dataclass(cls):
         for each in dataclasses.fields(cls):
             name, about = each.name, each.metadata.get("description")

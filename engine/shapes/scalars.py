@@ -90,7 +90,9 @@ def _formatted(cls: type, wanted: str, **keywords: str) -> Node:
 
 
 def path(cls: type[pathlib.PurePath]) -> Node:
-    return Node({"type": "string"}, lambda it, _: cls(_read_str(it, _)), lambda it: isinstance(it, cls), (str,))
+    return Node(
+        {"type": "string"}, lambda it, _: cls(_read_str(it, _)), lambda it: isinstance(it, cls), (str,)
+    )
 
 
 # It copies, so that a body cannot change the arguments that are in the journal.

@@ -75,7 +75,7 @@ class Walk:
         if isinstance(hint, typing.NewType):
             return self.node(hint.__supertype__)
         if isinstance(hint, str | typing.ForwardRef):
-            if (name := getattr(hint, "__forward_arg__", hint)) in self._scope:
+            if (name := hint if isinstance(hint, str) else hint.__forward_arg__) in self._scope:
                 return self.node(self._scope[name])
         elif isinstance(origin, type) and is_pydantic(origin):
             return pydantic_node(hint, self.definitions)
@@ -86,8 +86,8 @@ class Walk:
         elif isinstance(hint, type) and issubclass(hint, pathlib.PurePath):
             return scalars.path(hint)
         raise UsageError(
-            f"{getattr(hint, '__qualname__', hint)!r} cannot be described as JSON: use a plain type, an enum, "
-            "a TypedDict, or an attrs, dataclass or pydantic class"
+            f"{getattr(hint, '__qualname__', hint)!r} cannot be described as JSON: use a plain type, "
+            "an enum, a TypedDict, or an attrs, dataclass or pydantic class"
         )
 
     def _named(self, origin: Any, arguments: tuple[Any, ...]) -> Node:
@@ -108,7 +108,11 @@ class Walk:
         if references := self._open.pop(key):
             self.definitions[self._names[key]] = node.schema
             for reference in references:
-                reference.kinds, reference.members, reference.required = node.kinds, node.members, node.required
+                reference.kinds, reference.members, reference.required = (
+                    node.kinds,
+                    node.members,
+                    node.required,
+                )
             node = evolve(node, schema=references[0].schema)
         self._done[key] = node
         return node

@@ -28,7 +28,9 @@ def make_body(
 ) -> Body:
     """`conform` checks each yield, and `before` is told of the arguments just before the body gets them."""
     context = signature.context
-    is_async = any(inspect.iscoroutinefunction(it) or inspect.isasyncgenfunction(it) for it in layers(function))
+    is_async = any(
+        inspect.iscoroutinefunction(it) or inspect.isasyncgenfunction(it) for it in layers(function)
+    )
     if inspect.iscoroutinefunction(function) and not (before or signature.is_dynamic):
         if context is None:
             return lambda arguments, job: function(**arguments)

@@ -32,27 +32,45 @@ class Built:
 
 def build(function: Callable[..., Any], signature: Signature, options: Options) -> Built:
     definition = FunctionDefinition(
-        options.name, _describe(signature, options), signature.schema, options.strict, to_json(options.provider_options)
+        options.name,
+        _describe(signature, options),
+        signature.schema,
+        options.strict,
+        to_json(options.provider_options),
     )
     if options.provider_executed:
-        return Built(options, ToolSpec(definition=definition, decode=dict, body=_not_ours, render=render, source="provider"))
+        return Built(
+            options,
+            ToolSpec(definition=definition, decode=dict, body=_not_ours, render=render, source="provider"),
+        )
 
     def callback(option: str, *offered: str) -> Callback | None:
         given = getattr(options, option)
-        return Callback(option, given, signature.parameters, "arguments", *offered) if callable(given) else None
+        return (
+            Callback(option, given, signature.parameters, "arguments", *offered) if callable(given) else None
+        )
 
     local = options.local
     if local is not None and shape_of(local).schema.get("type") != "object":
         raise UsageError("local must be a type with fields, such as a TypedDict")
-    returns = without(signature.returns, type(None)) if options.lifecycle in ("human", "manual") else signature.returns
-    mapper, on_response = callback("to_model_output", "ctx", "result"), callback("on_response", "ctx", "result")
+    returns = (
+        without(signature.returns, type(None))
+        if options.lifecycle in ("human", "manual")
+        else signature.returns
+    )
+    mapper, on_response = (
+        callback("to_model_output", "ctx", "result"),
+        callback("on_response", "ctx", "result"),
+    )
     validate, approval = callback("validate", "ctx"), callback("require_approval", "ctx")
     result = ResultType(returns, is_mapped=mapper is not None)
     answer = result.answer_shape(on_response)
     spec = ToolSpec(
         definition=definition,
         decode=signature.decode,
-        body=make_body(function, signature, local, result.conform, callback("on_input_available", "ctx", "call_id")),
+        body=make_body(
+            function, signature, local, result.conform, callback("on_input_available", "ctx", "call_id")
+        ),
         render=result.render,
         defaults=signature.defaults,
         lifecycle=options.lifecycle,
@@ -99,7 +117,9 @@ def _validator(validate: Callback, local: Any) -> Callable[[Arguments, Job], Awa
         # It is meant to raise, but one that answers with a "no" or a complaint must not let the call through.
         verdict = await guard(arguments, job)
         if verdict is not None and verdict is not True:
-            raise ToolError(verdict if verdict and isinstance(verdict, str) else "These arguments were refused.")
+            raise ToolError(
+                verdict if verdict and isinstance(verdict, str) else "These arguments were refused."
+            )
 
     return refuse_unless_valid
 

@@ -40,7 +40,9 @@ class Callback:
             elif "ctx" in offered and takes_context(function, wanted):
                 self._offered[name] = "ctx"
             elif not has_default:
-                raise UsageError(f"{option} asks for {name!r}, but can have {', '.join([*parameters, *offered])}")
+                raise UsageError(
+                    f"{option} asks for {name!r}, but can have {', '.join([*parameters, *offered])}"
+                )
 
     def type_of(self, name: str) -> Any:
         wanted = inspect.signature(self._function).parameters.get(name)

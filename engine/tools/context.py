@@ -222,7 +222,9 @@ class Context(Generic[ContextT_co]):
 
         Raises `ChildPaused` if it needs an answer and the run does not wait for those.
         """
-        result: Result[T] = await self._within_call(self._job.seat.tree.host.run_nested, self._job, agent, input)
+        result: Result[T] = await self._within_call(
+            self._job.seat.tree.host.run_nested, self._job, agent, input
+        )
         return result
 
     def _check_live(self) -> None:

@@ -49,7 +49,13 @@ async def invoke(
     plan = Plan(Settings(""), {name: tool})
     agent = AgentSpec(name=name, model=never_asked, plan=plan, tools=plan.tools, stop=never_asked)  # type: ignore[arg-type]
     tree = Tree(
-        id=uuid.uuid4().hex, journals={}, spend=Spend(Budget()), now=time.time, check=check, context=context, host=_NoEngine()
+        id=uuid.uuid4().hex,
+        journals={},
+        spend=Spend(Budget()),
+        now=time.time,
+        check=check,
+        context=context,
+        host=_NoEngine(),
     )
     job = _LoneJob(Seat(tree, agent), plan, CallState("0", Call("direct", name, jsontext.dumps(given))))
     job.tool, job.given, job.arguments, job.on_progress = tool, given, tool.decode(given), on_progress

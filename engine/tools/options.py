@@ -63,7 +63,11 @@ def _is_name(name: object) -> bool:
 
 
 def _is_loop_key(key: object) -> bool:
-    return key is False or callable(key) or (isinstance(key, list | tuple) and all(type(it) is str for it in key))
+    return (
+        key is False
+        or callable(key)
+        or (isinstance(key, list | tuple) and all(type(it) is str for it in key))
+    )
 
 
 _FLAG = _is("True or False", bool, optional=False)
@@ -79,7 +83,10 @@ class Options:
         default=False, validator=_is("True, False or a function", bool, Callable, optional=False)
     )
     validate: Callback | None = field(default=None, validator=_CALLBACK)
-    timeout: float | None = field(default=None, validator=must_be("seconds", lambda it: type(it) in (int, float) and it == it, optional=True))
+    timeout: float | None = field(
+        default=None,
+        validator=must_be("seconds", lambda it: type(it) in (int, float) and it == it, optional=True),
+    )
     max_concurrency: int | None = field(default=None, validator=whole(1, optional=True))
     exclusive: bool = field(default=False, validator=_FLAG)
     retry_safe: bool = field(default=False, validator=_FLAG)
@@ -116,11 +123,15 @@ class Options:
 
     def __attrs_post_init__(self) -> None:
         if self.exclusive and self.lifecycle == "background":
-            raise UsageError("exclusive holds within a round, which a background call leaves: use max_concurrency")
+            raise UsageError(
+                "exclusive holds within a round, which a background call leaves: use max_concurrency"
+            )
         if self.on_response and self.lifecycle in ("sync", "background"):
             raise UsageError('on_response needs the lifecycle "human", "manual" or "deferred"')
         if self.provider_executed and (self.require_approval or self.validate):
-            raise UsageError("a tool that the provider runs cannot be guarded by require_approval or validate")
+            raise UsageError(
+                "a tool that the provider runs cannot be guarded by require_approval or validate"
+            )
 
 
 OPTION_NAMES = tuple(fields_dict(Options))

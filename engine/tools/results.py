@@ -53,7 +53,9 @@ class ResultType:
                 return Rendered(f"<{type(value).__name__}>", False)
             raise InvalidResult(str(error)) from None
 
-    def receiver(self, on_response: Callback | None, local: Any) -> Callable[[Json, Arguments, Job], Awaitable[Any]]:
+    def receiver(
+        self, on_response: Callback | None, local: Any
+    ) -> Callable[[Json, Arguments, Job], Awaitable[Any]]:
         answer_shape = self.answer_shape(on_response)
 
         async def receive(data: Json, arguments: Arguments, job: Job) -> Any:
@@ -61,7 +63,11 @@ class ResultType:
                 value = answer_shape.structure(data) if answer_shape else data
             except InvalidArguments as error:
                 raise ToolError(f"The result given for this call is not valid: {error}") from None
-            return await on_response.ask(arguments, ctx=Context(job, local), result=value) if on_response else value
+            return (
+                await on_response.ask(arguments, ctx=Context(job, local), result=value)
+                if on_response
+                else value
+            )
 
         return receive
 

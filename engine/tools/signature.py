@@ -62,7 +62,9 @@ def of_function(function: Callable[..., Any]) -> Signature:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise UsageError(f"a model passes arguments by name, which the parameter {parameter} cannot take")
         if name == "self":
-            raise UsageError("make a method a tool once it is bound, as tool(instance.method), or subclass Tool")
+            raise UsageError(
+                "make a method a tool once it is bound, as tool(instance.method), or subclass Tool"
+            )
         if takes_context(function, parameter):
             context = name
         elif name not in _bound_keywords(function):
@@ -150,7 +152,9 @@ def _docstring(function: Callable[..., Any]) -> str | None:
 
 def _bound_keywords(function: Callable[..., Any]) -> Mapping[str, Any]:
     """What a partial has filled in is not the model's to see or change."""
-    return {k: v for it in layers(function) if isinstance(it, functools.partial) for k, v in it.keywords.items()}
+    return {
+        k: v for it in layers(function) if isinstance(it, functools.partial) for k, v in it.keywords.items()
+    }
 
 
 def _hint_and_default(function: Callable[..., Any], parameter: inspect.Parameter) -> tuple[Any, Any]:
@@ -170,6 +174,8 @@ def _hint_and_default(function: Callable[..., Any], parameter: inspect.Parameter
 def _returns(function: Callable[..., Any]) -> Any:
     hint = evaluate(function, inspect.signature(function).return_annotation)
     origin = typing.get_origin(hint) or hint
-    if origin in _WRAPPERS or (origin in _SYNC_WRAPPERS and any(map(inspect.isgeneratorfunction, layers(function)))):
+    if origin in _WRAPPERS or (
+        origin in _SYNC_WRAPPERS and any(map(inspect.isgeneratorfunction, layers(function)))
+    ):
         hint = next(iter(typing.get_args(hint)), Any)
     return Any if hint in (typing.NoReturn, typing.Never) else without(hint, Deferral)

@@ -55,7 +55,7 @@ class Tool(Generic[P, ResultT, ReturnT_co]):
 
     @staticmethod
     def from_function(function: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool:
-        """What `@tool` does. Raises `UsageError` if the function cannot be described or an option is wrong."""
+        """What `@tool` does. Raises `UsageError` for an undescribable function or a wrong option."""
         if isinstance(function, Tool | type) or not callable(function):
             raise UsageError(f"{function!r} cannot be made a tool: pass a function, and any options by name")
         named = next(it.__name__ for it in signature.layers(function) if hasattr(it, "__name__"))
@@ -85,7 +85,11 @@ class Tool(Generic[P, ResultT, ReturnT_co]):
         cls = type(self)
         if not hasattr(self, "run"):
             raise UsageError(f"{cls.__name__} needs a method `run`")
-        given = [it for it in OPTION_NAMES if it in vars(self) or not isinstance(getattr(cls, it, _Option()), _Option)]
+        given = [
+            it
+            for it in OPTION_NAMES
+            if it in vars(self) or not isinstance(getattr(cls, it, _Option()), _Option)
+        ]
         options = {"name": re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()}
         options |= {name: getattr(self, name) for name in given}
 
