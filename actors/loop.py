@@ -37,6 +37,7 @@ class Loop:
         self._alarms = Alarms()
         self._scribe = Scribe(seat, self._alarms)
         self._record = self._scribe.record
+        self._inbox = None if seat.parent else seat.tree.inbox
         self._receipts: list[tuple[m.Receipt, bool | Exception]] = []
         self._pool: Pool | None = None
         self._turn: trio.CancelScope | None = None
@@ -84,6 +85,7 @@ class Loop:
             await seat.hook(SessionStart(bool(spec.tools), has_approval, seat.tree.writer is not None))
         is_new_input = opening.input_key not in ledger.keys and not opening.is_repeat(ledger)
         items = await screen(seat, opening.items) if is_new_input else ()
+        letters = await self._inbox.screened(seat) if self._inbox else []
         answers = self._accept(m.Deliver(answers=opening.answers)) if opening.answers else []
 
         for entry in list(settle_accounts(seat.tree, ledger)):
@@ -92,10 +94,13 @@ class Loop:
         if opening.moves_on(ledger):
             for state in [state for state in ledger.open.values() if not (state.pending or state.below)]:
                 self._record(broken_off(state))
+        if self._inbox:
+            self._inbox.take(letters, seat, self._record)
         # Input comes first, so that a journal which has a run's key also has its input.
         if items:
             self._record(e.Input(items, opening.input_key))
-        self._record(e.Began(spec.name, seat.tree.now(), is_fresh, opening.run_key))
+        signer = seat.tree.signer.name if seat.tree.signer and not seat.parent else None
+        self._record(e.Began(spec.name, seat.tree.now(), is_fresh, opening.run_key, signer))
         self._has_begun = True
         for answer in answers:
             self._record(answer)
@@ -124,6 +129,8 @@ class Loop:
                 self._handle(message)
             if self._error:
                 raise self._error
+            if self._inbox and self._inbox.letters:
+                self._inbox.take(await self._inbox.screened(self._seat), self._seat, self._record)
             self._alarms.ring()
             owed = self._do_what_is_owed()
             if self._receipts or self._scribe.unannounced:
@@ -227,6 +234,8 @@ class Loop:
             case m.PoolStopped():
                 self._pool_is_stopping = False
                 self._finish_interrupt()
+            case m.Posted():
+                pass
             case _:
                 self._record(message)
 

@@ -101,7 +101,12 @@ class PoolStopped:
     pass
 
 
-Message: TypeAlias = Entry | Command | Admit | TaskExited | TurnEnded | PoolStopped
+@frozen
+class Posted:
+    """There are letters in the tree's inbox."""
+
+
+Message: TypeAlias = Entry | Command | Admit | TaskExited | TurnEnded | PoolStopped | Posted
 
 
 class Mailbox(Generic[T]):

@@ -20,11 +20,16 @@ from .tree import Tree
 
 @frozen
 class Opening:
-    """What a run is started with. A `key` that the journal has seen adds no input."""
+    """What a run is started with. A `key` that the journal has seen adds no input.
+
+    Attributes:
+        is_encore: The run had ended, and goes on for letters that came before it gave up its lease.
+    """
 
     items: tuple[Item, ...] = ()
     answers: tuple[Answer, ...] = ()
     key: str | None = None
+    is_encore: bool = False
 
     @property
     def input_key(self) -> str | None:
@@ -45,7 +50,7 @@ class Opening:
     def is_fresh(self, ledger: Ledger) -> bool:
         if ledger.began is None:
             return True
-        if self.is_repeat(ledger) or ledger.awaited:
+        if self.is_encore or self.is_repeat(ledger) or ledger.awaited:
             return False
         return self.moves_on(ledger) or (
             is_done(ledger) and bool(self.items or ledger.queued or not self.answers)

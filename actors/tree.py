@@ -18,6 +18,7 @@ from .broadcaster import Broadcaster
 from .spend import Spend
 
 if TYPE_CHECKING:
+    from .inbox import Inbox
     from .seat import Seat
 
 logger = logging.getLogger("terzetto")
@@ -56,6 +57,7 @@ class Tree:
     check: Callable[[Json, JsonObject], None]
     context: Any = None
     writer: Writer | None = None
+    inbox: Inbox | None = None
     broadcaster: Broadcaster | None = None
     signer: Signer | None = None
     waits: bool = False

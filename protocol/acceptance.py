@@ -34,8 +34,8 @@ def accept(
     accepted: dict[str, Answer] = {}
     for answer in answers:
         pending = _pending_for(answer, ledger)
-        if answer.verb == "approve" and signer and not signer.approves(pending, answer.signature):
-            raise BadSignature(f"the approval of {pending.id!r} lacks a valid signature", pending.id)
+        if answer.verb == "approve":
+            _verify(answer, pending, ledger, signer)
         if earlier := accepted.get(pending.id) or ledger.answers.get(pending.id):
             if (earlier.verb, earlier.value) == (answer.verb, answer.value):
                 continue
@@ -53,6 +53,13 @@ def accept(
                 raise AnswerRefused(message, pending.id) from None
         accepted[pending.id] = Answer(pending.id, answer.verb, answer.value, digest=pending.digest)
     return list(accepted.values())
+
+
+def _verify(approval: Answer, pending: Pending, ledger: Ledger, signer: Signer | None) -> None:
+    if signer and not signer.approves(pending, approval.signature):
+        raise BadSignature(f"the approval of {pending.id!r} lacks a valid signature", pending.id)
+    if ledger.signer and not signer:
+        raise BadSignature(f"approving {pending.id!r} takes an engine that has the secret", pending.id)
 
 
 def _pending_for(answer: Answer, ledger: Ledger) -> Pending:

@@ -21,12 +21,17 @@ CallStatus = Literal["completed", "failed", "refused", "timed_out", "cancelled",
 
 @frozen
 class Began:
-    """A run took the conversation up. A `fresh` one starts anew; any other continues the one before."""
+    """A run took the conversation up. A `fresh` one starts anew; any other continues the one before.
+
+    Attributes:
+        signer: Names the engine's secret, if it had one. From then on an approval takes a secret.
+    """
 
     agent: str
     at: float
     fresh: bool
     key: str | None = None
+    signer: str | None = None
 
 
 @frozen

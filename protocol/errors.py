@@ -24,6 +24,7 @@ TerzettoError
 │  └─ Retracted
 └─ StoreError
    ├─ Busy
+   ├─ Outdated
    ├─ LeaseLost
    ├─ UnknownConversation
    └─ InvalidJournal
@@ -188,6 +189,10 @@ class Busy(StoreError):
     def __init__(self, message: str, *, retry_after: float = 0.0) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+class Outdated(StoreError):
+    """The stored conversation has moved on since this value of it was made. Load it again."""
 
 
 class LeaseLost(StoreError):

@@ -89,6 +89,7 @@ class Ledger:
         self.awaited: dict[str, Pending] = {}
         self.deferred: dict[str, str] = {}  # From a deferred tool's own id to the pending's.
 
+        self.signer: str | None = None
         self.began: e.Began | None = None
         self.ended: e.Ended | None = None
         self.asked: e.Requested | None = None
@@ -198,6 +199,7 @@ class Ledger:
         if entry.key is not None:
             self.keys.setdefault(entry.key, self.position)
             self.key = entry.key
+        self.signer = entry.signer or self.signer
         self.began, self.ended, self.asked_since_began = entry, None, False
         self.ready = {key: state for key, state in self.open.items() if key in self.busy}
 

@@ -89,21 +89,35 @@ def write(entry: Entry) -> bytes:
     return b"%d %08x %b" % (VERSION, zlib.crc32(body), body)
 
 
-def read(records: Iterable[bytes], journal: str) -> list[Entry]:
-    """Raises `InvalidJournal`, naming the journal and the position, rather than skip a record."""
-    entries = []
-    for position, record in enumerate(records):
-        where = f"record {position} of {journal!r}"
+def verify(records: Iterable[bytes], journal: str) -> list[bytes]:
+    """The entries as JSON text. Raises `InvalidJournal`, naming the journal and the position."""
+    bodies: list[bytes] = []
+    for record in records:
+        if not isinstance(record, bytes):
+            raise InvalidJournal(f"{_where(len(bodies), journal)} is damaged: it is not bytes")
         version, _, rest = record.partition(b" ")
         checksum, _, body = rest.partition(b" ")
         if version != b"%d" % VERSION:
             if version.isdigit():
-                raise UnsupportedVersion(version[:20].decode(), VERSION)
-            raise InvalidJournal(f"{where} is damaged: it does not start with a version")
+                raise UnsupportedVersion(int(version[:18]), VERSION, _where(len(bodies), journal))
+            raise InvalidJournal(f"{_where(len(bodies), journal)} is damaged: it has no version")
         if checksum != b"%08x" % zlib.crc32(body):
-            raise InvalidJournal(f"{where} is damaged: its checksum is wrong")
+            raise InvalidJournal(f"{_where(len(bodies), journal)} is damaged: its checksum is wrong")
+        bodies.append(body)
+    return bodies
+
+
+def read(records: Iterable[bytes], journal: str) -> list[Entry]:
+    """Raises `InvalidJournal` rather than skip a record."""
+    entries = []
+    for position, body in enumerate(verify(records, journal)):
+        where = _where(position, journal)
         try:
             entries.append(from_data(jsontext.decode(body, max_depth=None), where))
         except ValueError as error:
             raise InvalidJournal(f"{where} is damaged: {error}") from None
     return entries
+
+
+def _where(position: int, journal: str) -> str:
+    return f"record {position} of {journal!r}"

@@ -23,6 +23,11 @@ def _as_key(secret: bytes | str) -> bytes:
 class Signer:
     _secret: bytes = field(converter=_as_key, repr=False)
 
+    @property
+    def name(self) -> str:
+        """Tells one secret from another, and gives neither away."""
+        return self.sign(b"name", b"")[:16]
+
     def sign(self, purpose: bytes, payload: bytes) -> str:
         """The purpose keeps a signature made for one kind of thing from passing for another."""
         mac = hmac.digest(self._secret, purpose + b"\0" + payload, "sha256")

@@ -126,11 +126,8 @@ class Store(Protocol):
     async def read(self, id: str, *, route: str | None = None) -> Stored:
         """A conversation, with every record or those of one journal. Raises `UnknownConversation`."""
 
-    async def post(self, id: str, number: int, letter: bytes) -> bool:
-        """Add a letter to the inbox, and say whether the conversation is live.
-
-        Raises `UnknownConversation`, or `Busy` if `number` is not the next.
-        """
+    async def post(self, id: str, number: int, letter: bytes) -> None:
+        """Add a letter to the inbox. Raises `UnknownConversation`, or `Busy` if `number` is not the next."""
 
     async def watch(self, notify: Callable[[str], None]) -> NoReturn:
         """Call `notify` with the id of each conversation that has letters or gets one, until cancelled."""

@@ -154,7 +154,7 @@ async def a_conversation_that_never_began_leaves_no_trace(store: Store) -> None:
 @_check
 async def letters_wait_in_order_until_they_are_taken(store: Store) -> None:
     await _create(store, "a")
-    _expect(await store.post("a", 0, b"first"), False)
+    await store.post("a", 0, b"first")
     _expect(await _error_of(store.post("a", 0, b"rival")), Busy)
     await store.post("a", 1, b"second\0")
     _expect([summary.unread for summary in await store.list()], [2])
@@ -169,7 +169,7 @@ async def letters_wait_in_order_until_they_are_taken(store: Store) -> None:
 @_check
 async def the_last_append_keeps_the_lease_while_there_are_letters(store: Store) -> None:
     fence = await _hold(store, "a")
-    _expect(await store.post("a", 0, b"wait"), True)
+    await store.post("a", 0, b"wait")
     kept, rival = await store.commit([Append("a", fence, 0, [_RECORD], is_last=True), Acquire("a")])
     _expect((kept, type(rival)), ([b"wait"], Busy))
     _expect(await _make(store, Append("a", fence, 1, taken=1, is_last=True)), [])

@@ -130,9 +130,9 @@ class PostgresStore(SQLStore):
         for connection in self._take_idle():
             connection.close()
 
-    def _post(self, tables: Tables, id: str, number: int, letter: bytes) -> bool:
+    def _post(self, tables: Tables, id: str, number: int, letter: bytes) -> None:
         tables.execute("SELECT pg_notify(?, ?)", (_CHANNEL, id))
-        return super()._post(tables, id, number, letter)
+        super()._post(tables, id, number, letter)
 
     async def watch(self, notify: Callable[[str], None]) -> NoReturn:
         with self._typed_errors():

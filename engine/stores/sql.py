@@ -64,11 +64,11 @@ class SQLStore(abc.ABC):
         check_name(id)
         return await self._do(lambda tables: tables.read(id, route), writes=False)
 
-    async def post(self, id: str, number: int, letter: bytes) -> bool:
-        return await self._do(lambda tables: self._post(tables, id, number, letter), writes=True)
+    async def post(self, id: str, number: int, letter: bytes) -> None:
+        await self._do(lambda tables: self._post(tables, id, number, letter), writes=True)
 
-    def _post(self, tables: Tables, id: str, number: int, letter: bytes) -> bool:
-        return tables.post(id, number, letter)
+    def _post(self, tables: Tables, id: str, number: int, letter: bytes) -> None:
+        tables.post(id, number, letter)
 
     async def list(
         self,

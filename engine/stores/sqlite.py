@@ -46,11 +46,10 @@ class _SQLite(SQLStore):
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"{self!r} failed: {error}") from error
 
-    async def post(self, id: str, number: int, letter: bytes) -> bool:
-        is_live = await super().post(id, number, letter)
+    async def post(self, id: str, number: int, letter: bytes) -> None:
+        await super().post(id, number, letter)
         self._posted.set()
         self._posted = trio.Event()
-        return is_live
 
     async def watch(self, notify: Callable[[str], None]) -> NoReturn:
         known: set[tuple[str, int]] = set()

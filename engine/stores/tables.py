@@ -179,7 +179,7 @@ class Tables:
             records = self.execute(query, (id, route))
         return Stored(records, self._letters(row), row.taken, row.fence)
 
-    def post(self, id: str, number: int, letter: bytes) -> bool:
+    def post(self, id: str, number: int, letter: bytes) -> None:
         row = self._lock([id]).get(id)
         if row is None:
             raise _unknown(id)
@@ -188,7 +188,6 @@ class Tables:
         row.posted, row.updated_at = number + 1, self._now()
         self._insert("letters", [(id, number, letter)])
         self._save([row])
-        return row.held_until > row.updated_at
 
     def inboxes(self) -> set[tuple[str, int]]:
         """The conversations that have letters, each with the number of its latest."""

@@ -1,0 +1,44 @@
+"""What `engine.send` leaves in a conversation's inbox."""
+
+from collections.abc import Iterable
+
+from attrs import frozen
+
+from . import records
+from .entries import Answered, Entry, Input
+from .errors import InvalidJournal
+from .ledger import Ledger
+
+
+@frozen
+class Letter:
+    """Entries for the root's journal. Their sender has checked them, against the letters before too."""
+
+    entries: tuple[Answered | Input, ...]
+
+    def write(self) -> bytes:
+        return b"\n".join(map(records.write, self.entries))
+
+    @classmethod
+    def read(cls, data: bytes, conversation_id: str) -> "Letter":
+        found = records.read(data.split(b"\n"), f"{conversation_id} (inbox)")
+        entries = tuple(entry for entry in found if isinstance(entry, Answered | Input))
+        if len(entries) < len(found):
+            raise InvalidJournal(f"a letter to {conversation_id!r} holds more than answers and input")
+        return cls(entries)
+
+
+def is_news(entry: Entry, ledger: Ledger) -> bool:
+    """Whether an entry of a letter still has something to add."""
+    if isinstance(entry, Answered):
+        return entry.answer.id in ledger.awaited
+    return isinstance(entry, Input) and entry.key not in ledger.keys
+
+
+def anticipate(ledger: Ledger, letters: Iterable[Letter]) -> Ledger:
+    """Bring a scratch ledger to where it will be once these letters are taken up."""
+    for letter in letters:
+        for entry in letter.entries:
+            if is_news(entry, ledger):
+                ledger.apply(entry)
+    return ledger
