@@ -24,7 +24,7 @@ class Dialer:
 
     async def dial(self, link: Link) -> None:
         """Connect `link`, which the caller closes if this raises."""
-        if self._search:
+        if self._search is not None:
             await self._search.wait()
         if not await self._dial_known_address(link):
             await self._find_address(link)
