@@ -98,7 +98,7 @@ class Link:
                     # The server said goodbye, and may wait for ours: let the next read see the end.
                     with suppress(OSError):
                         self._socket.shutdown(socket.SHUT_RDWR)
-                    break
+                    return b"".join(records)
                 records.append(record)
         except ssl.SSLWantReadError:
             pass

@@ -20,6 +20,7 @@ from .proxied import ProxiedConnection, proxy_for
 
 KEEP_IDLE = 30.0
 KEEP_FINISHING = 1.0
+_OUT_OF_FILES = (errno.EMFILE, errno.ENFILE)
 _PORTS = {"http": 80, "https": 443}
 
 
@@ -95,14 +96,10 @@ class Transport(httpx.AsyncBaseTransport):
             try:
                 return await self._exchange(request)
             except httpx.ConnectError as error:
-                in_flight = self._slots.borrowed_tokens
-                if getattr(error.__cause__, "errno", None) not in (errno.EMFILE, errno.ENFILE):
+                if not self._open or getattr(error.__cause__, "errno", None) not in _OUT_OF_FILES:
                     raise
-                # Someone else has taken more than the quarter that we left. Nothing has been sent.
-                if not await self._close_one_idle():
-                    if not in_flight:
-                        raise
-                    self._slots.total_tokens = in_flight
+                # Others have taken more than the quarter that we left, so leave a quarter of what we got.
+                self._slots.total_tokens = min(self._slots.total_tokens, len(self._open) * 3 // 4 or 1)
 
     async def _exchange(self, request: httpx.Request) -> httpx.Response:
         slot = object()
@@ -173,7 +170,7 @@ class Transport(httpx.AsyncBaseTransport):
     async def _release(self, slot: object, connection: Connection, condition: Condition) -> None:
         try:
             origin = self._open.get(connection)
-            if origin is None or condition == "spent":
+            if origin is None or condition == "spent" or len(self._open) > self._slots.total_tokens:
                 return await self._close(connection)
             self._with_idle[origin] = None
             if condition == "ready":
@@ -215,7 +212,7 @@ class Transport(httpx.AsyncBaseTransport):
                 for connection in self._take_expired(now):
                     await self._close(connection)
                 # If files ran out, see whether some have come free.
-                self._slots.total_tokens = min(self.max_connections, int(self._slots.total_tokens * 1.25) + 1)
+                self._slots.total_tokens = min(self.max_connections, self._slots.total_tokens + 1)
         if self._sweeper is scope:
             self._sweeper = None
 

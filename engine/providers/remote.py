@@ -96,6 +96,8 @@ class RemoteModel:
             return outcome
         except ProviderError as error:
             outcome = self._secrets.mask_error(error)
+            if retries.is_overload(outcome):
+                outcome.failure = "throttled"
         except httpx.RequestError as error:
             outcome = self._secrets.mask_error(self._explain(error))
         finally:

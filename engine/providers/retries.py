@@ -13,6 +13,15 @@ LONGEST_WAIT = 300.0
 REFUSALS_PER_RETRY = 5
 
 
+def is_overload(error: ProviderError) -> bool:
+    """Whether a passing failure is one that fewer requests would cure."""
+    return error.failure == "transient" and (
+        error.status == 529
+        or (error.status == 503 and error.retry_after is not None)
+        or "overload" in f"{error.code} {error.message}".lower()
+    )
+
+
 def is_too_long(error: ProviderError) -> bool:
     return (error.retry_after or 0) > LONGEST_WAIT
 
