@@ -9,7 +9,7 @@ from attrs import evolve
 
 from ..protocol import history, jsontext
 from ..protocol.entries import Charged, Cut, Entry, Requested, Responded
-from ..protocol.errors import ProviderError
+from ..protocol.errors import ProviderError, UsageError
 from ..protocol.events import (
     ArgumentsDelta,
     ArgumentsStarted,
@@ -22,7 +22,7 @@ from ..protocol.events import (
 )
 from ..protocol.hooks import PostModelCall
 from ..protocol.items import Item
-from ..protocol.model import MAX_CALLS_PER_RESPONSE, Request, Response, Settings
+from ..protocol.model import MAX_CALLS_PER_RESPONSE, Model, Request, Response, Settings
 from ..protocol.usage import NO_USAGE, Usage
 from .mailbox import Command, Confirm, Receipt
 from .seat import Seat
@@ -60,6 +60,14 @@ async def ask(
             return response
 
 
+def require_price(model: Model, name: str) -> None:
+    if not (model.reports_cost or model.price(name)):
+        raise UsageError(
+            f"a cost budget needs the price of {name!r}, which its server does not report: "
+            f"give the provider prices={{{name!r}: Price(input=..., output=...)}}"
+        )
+
+
 def _preamble_tokens(settings: Settings) -> int:
     if _preamble_tokens not in settings.memo:
         settings.memo[_preamble_tokens] = len(jsontext.encode((settings.instructions, settings.tools))) // 4
@@ -84,6 +92,8 @@ class _Attempt:
     async def make(self) -> Response:
         seat, spend = self._seat, self._seat.tree.spend
         price = seat.spec.model.price(self._settings.model)
+        if spend.budget.cost is not None:
+            require_price(seat.spec.model, self._settings.model)
         estimate = self._estimate()
         hold = await spend.reserve(estimate, price, self.waiting)
         usage: Usage | None = None
@@ -151,7 +161,7 @@ class _Attempt:
 
     def _end_without_response(self, error: BaseException) -> None:
         if isinstance(error, Exception):
-            self._seat.publish(RequestRetracted(self.turn, str(error), getattr(error, "status", None)))
+            self._seat.publish(RequestRetracted(self.turn, self._intent.purpose, str(error), getattr(error, "status", None)))
             return
         if text := "".join([event.text for event in self._shown if type(event) is TextDelta]):
             self._seat.record(Cut(text))

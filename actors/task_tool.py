@@ -34,7 +34,7 @@ def _choice(description: str, *values: str) -> JsonObject:
 
 _DEFINITION = FunctionDefinition(
     TASK_TOOL,
-    "Check, steer, cancel or wait for a background task. Results arrive on their own, so there is no need to poll.",
+    "Check, steer, cancel or wait for a background task. Results arrive unasked, so do not poll.",
     {
         "type": "object",
         "properties": {

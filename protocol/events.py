@@ -105,6 +105,7 @@ class RequestRetracted(Event):
     """The attempt failed, and every delta since its `RequestStarted` is void."""
 
     turn: int
+    purpose: Purpose
     error: str
     status: int | None = None
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 VERSION = 1
 
 
+@functools.cache
 def tag(cls: type) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
 

@@ -1,0 +1,80 @@
+"""Compiles an `Agent` into the spec that actors know."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from typing import TYPE_CHECKING, Any
+
+from attrs import frozen
+
+from .agent import Agent
+from .consulting import consult
+from .output import OutputType
+from .planner import Planner
+from .protocol import notices
+from .protocol.jsontext import JsonObject
+from .protocol.model import Model
+from .protocol.spec import AgentSpec, Place
+from .stop import step_count_is
+from .tools import Context
+
+if TYPE_CHECKING:
+    from .actors.job import Job
+    from .providers import Provider
+
+DEFAULT_ROUNDS = 500
+
+
+@frozen
+class Source:
+    """What a spec was compiled from."""
+
+    agent: Agent[Any]
+    provider: Provider
+
+
+class Blueprint:
+    """The part of a spec that is the same in every tree, worked out once for each agent."""
+
+    def __init__(self, agent: Agent[Any]) -> None:
+        self._agent = agent
+        self._output = None if agent.output is str else OutputType(agent.output)
+        self.planner = Planner(agent, self._output and self._output.format)
+        self._plan = self.planner.fixed_plan() or self.planner.plan
+        self._conditions = agent.stop_when or (step_count_is(DEFAULT_ROUNDS),)
+
+    def compile(self, provider: Provider, model: Model, parent: AgentSpec | None) -> AgentSpec:
+        agent = self._agent
+        approvals = parent.approvals if parent else ()
+        final_turn = notices.FINAL_TURN if agent.final_turn is True else agent.final_turn
+        return AgentSpec(
+            name=agent.name,
+            model=model,
+            plan=self._plan,
+            tools=self.planner.specs,
+            stop=self._stop,
+            fallback=agent.fallback,
+            limits=agent.limits,
+            tasks=agent.tasks,
+            final_turn=None if final_turn is False else final_turn,
+            allow_empty=agent.allow_empty,
+            parse_output=self._output and self._output.parse,
+            adjust=self.planner.adjust if self.planner.adjusters else None,
+            approvals=(*approvals, self._needs_approval) if agent.require_approval else approvals,
+            source=Source(agent, provider),
+        )
+
+    async def _stop(self, place: Place) -> str | None:
+        for condition in self._conditions:
+            if await consult("a stop condition", condition, place.ledger.steps):
+                name: str = getattr(condition, "__name__", "")
+                return name if name.isidentifier() else "stop_condition"
+        return None
+
+    async def _needs_approval(self, arguments: JsonObject, job: Job) -> object:
+        rule = self._agent.require_approval
+        if isinstance(rule, bool):
+            return rule
+        answer = rule(job.tool.definition.name, copy.deepcopy(arguments), Context(job))
+        return await answer if inspect.isawaitable(answer) else answer

@@ -1,0 +1,189 @@
+"""One run of one tree: the same for `run`, `open_run`, `spawn` and `map`."""
+
+from __future__ import annotations
+
+import math
+import uuid
+from collections.abc import Iterable
+from typing import Any, Literal, TypedDict
+
+import trio
+from attrs import evolve
+
+from .actors.broadcaster import Broadcaster, Replay
+from .actors.loop import Loop
+from .actors.opening import Opening, check_children
+from .actors.seat import Seat
+from .actors.spend import Spend
+from .actors.tree import Tree, logger
+from .agent import Agent
+from .conversation import Conversation
+from .host import Host
+from .inputs import Input, to_items
+from .protocol import acceptance
+from .protocol.entries import Status
+from .protocol.errors import TerzettoError, UsageError
+from .protocol.events import Notice
+from .protocol.pending import Answer
+from .protocol.usage import Budget
+from .providers import Provider
+from .result import Result, result_of
+from .scopes import bare
+from .shapes import check, to_json
+
+_NO_BUDGET = Budget()
+
+
+class RunOptions(TypedDict, total=False):
+    """What every way of starting a run takes.
+
+    Attributes:
+        conversation: What to continue.
+        answers: For what it awaits. If one is refused, none is used.
+        context: Any object, for tools and hooks. It is never stored or sent.
+        budget: Limits for the whole tree.
+        key: Repeating it resumes that run, or returns its result, and adds no input.
+        provider: For this run, and for the subagents that name none.
+    """
+
+    conversation: Conversation | str | None
+    answers: Iterable[Answer]
+    context: Any
+    budget: Budget | None
+    key: str | None
+    provider: Provider | None
+
+
+class LiveOptions(RunOptions, total=False):
+    """What `open_run` and `spawn` take as well.
+
+    Attributes:
+        on_pending: `"wait"` keeps the run alive for `Run.answer`, instead of pausing.
+        replay: What the event log keeps.
+    """
+
+    on_pending: Literal["pause", "wait"]
+    replay: Replay
+
+
+def check_options(options: RunOptions, kind: Any) -> None:
+    if unknown := options.keys() - kind.__optional_keys__:
+        known = ", ".join(sorted(kind.__optional_keys__))
+        raise UsageError(f"unknown option {', '.join(sorted(unknown))}; a run takes {known}")
+    if options.get("on_pending", "pause") not in ("pause", "wait"):
+        raise UsageError(f'on_pending must be "pause" or "wait", not {options.get("on_pending")!r}')
+    if not isinstance(options.get("budget"), Budget | None):
+        raise UsageError(f"budget must be a Budget, such as Budget(cost=2), not {options.get('budget')!r}")
+
+
+def as_json(answers: Iterable[Answer]) -> tuple[Answer, ...]:
+    answers = tuple(answers)
+    if not all(isinstance(answer, Answer) for answer in answers):
+        raise UsageError("answers must be Answers, such as pending.approve()")
+    return tuple(evolve(answer, value=to_json(answer.value)) for answer in answers)
+
+
+class Execution:
+    """Building one raises whatever is wrong with the call. Running it keeps any error for `outcome`."""
+
+    def __init__(
+        self,
+        host: Host,
+        agent: Agent[Any],
+        input: Input | None,
+        options: RunOptions,
+        *,
+        replay: Replay | None = None,
+        spend: Spend | None = None,
+        deadline: float = math.inf,
+    ) -> None:
+        spend = spend or Spend(options.get("budget") or _NO_BUDGET)
+        spec = host.compile(agent, spend.budget, options.get("provider"))
+        items, self._faults = to_items(input)
+        self._opening = Opening(items, as_json(options.get("answers", ())), options.get("key"))
+        conversation = options.get("conversation")
+        if not isinstance(conversation, Conversation | None):
+            raise UsageError("conversation must be a Conversation; to pass an id, open the engine with a store")
+        if not (conversation or items):
+            raise UsageError("a run needs input, or a conversation to continue")
+        self.tree = Tree(
+            id=conversation.id if conversation else f"conv_{uuid.uuid4().hex}",
+            journals={route: list(each) for route, each in conversation.journals.items()} if conversation else {},
+            spend=spend,
+            now=host.now,
+            check=check,
+            context=options.get("context"),
+            broadcaster=replay and Broadcaster(replay, host.now),
+            signer=host.signer,
+            waits=options.get("on_pending") == "wait",
+            host=host,
+            deadline=deadline,
+        )
+        self.seat = Seat(self.tree, spec)
+        ledger = self.seat.ledger
+        if ledger.awaited or self._opening.answers:
+            check_children(self.tree, ledger)
+            acceptance.accept(self._opening.answers, ledger, now=host.now(), signer=host.signer, check=check)
+        self._usage_before = ledger.usage
+        self._position_before = ledger.position
+        self.error: Exception | None = None
+        self.result: Result[Any] | None = None
+
+    async def run(self) -> None:
+        broadcaster = self.tree.broadcaster
+        try:
+            async with trio.open_nursery() as nursery:
+                if broadcaster:
+                    nursery.start_soon(broadcaster.run, name="terzetto broadcaster")
+                try:
+                    await self._run_tree()
+                finally:
+                    self._sum_up()
+                    if broadcaster:
+                        broadcaster.close()
+            return
+        except BaseExceptionGroup as group:
+            raised = bare(group)
+        raise raised
+
+    async def _run_tree(self) -> None:
+        tree = self.tree
+        for fault in self._faults:
+            logger.warning("the input was mended: %s", fault)
+            self.seat.publish(Notice("history", fault))
+        with tree.scope:
+            async with trio.open_nursery() as tree.nursery:
+                try:
+                    await Loop(self.seat).run(self._opening)
+                except Exception as error:
+                    self.error = error
+
+    def _sum_up(self) -> None:
+        tree, ledger = self.tree, self.seat.ledger
+        self.error = tree.error or self.error or tree.stale
+        ended = ledger.ended if ledger.position > self._position_before else None
+        status: Status = ended.status if ended else "failed" if self.error else "cancelled"
+        conversation = Conversation(tree.id, tree.journals, ledger, tree.signer)
+        self.result = self._result(status, ended and ended.reason, conversation)
+        if isinstance(self.error, TerzettoError):
+            self.error.result = self.result
+
+    def _result(self, status: Status, reason: str | None, conversation: Conversation) -> Result[Any]:
+        ledger = self.seat.ledger
+        return result_of(self.seat.spec, ledger, status, reason, ledger.usage - self._usage_before, conversation)
+
+    def outcome(self) -> Result[Any]:
+        if self.error:
+            raise self.error
+        assert self.result
+        return self.result
+
+    def conversation(self) -> Conversation:
+        if self.result:
+            return self.result.conversation
+        journals = {route: list(entries) for route, entries in self.tree.journals.items()}
+        return Conversation(self.tree.id, journals, signer=self.tree.signer)
+
+    def result_so_far(self) -> Result[Any]:
+        reason = self.seat.ledger.stop_reason
+        return self._result("stopped" if reason else "complete", reason, self.conversation())

@@ -1,0 +1,84 @@
+"""What an engine gives the trees that run in it: providers, threads, a clock, and a way to start children."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import trio
+
+from .actors import children
+from .actors.job import Job
+from .actors.request import require_price
+from .agent import Agent
+from .conversation import Conversation
+from .inputs import Input, to_items
+from .protocol import routes
+from .protocol.errors import UsageError
+from .protocol.model import Model
+from .protocol.signatures import Signer
+from .protocol.spec import AgentSpec, Plan
+from .protocol.usage import Budget
+from .providers import OpenRouter, Provider, Resources
+from .result import Result, result_of
+
+
+class Host:
+    def __init__(
+        self,
+        provider: Provider | None,
+        resources: Resources,
+        threads: int,
+        signer: Signer | None,
+        intercept: Callable[[AgentSpec], AgentSpec] | None,
+    ) -> None:
+        self._provider = provider
+        self._resources = resources
+        self._intercept = intercept
+        self._models: dict[Provider, Model] = {}
+        self._epoch = time.time() - trio.current_time()
+        self.threads = trio.CapacityLimiter(threads)
+        self.signer = signer
+
+    def now(self) -> float:
+        """Unix time that also follows trio's clock, which in tests runs ahead."""
+        return max(time.time(), self._epoch + trio.current_time())
+
+    def compile(
+        self, agent: Agent[Any], budget: Budget, provider: Provider | None = None, parent: AgentSpec | None = None
+    ) -> AgentSpec:
+        if not isinstance(agent, Agent):
+            raise UsageError(f"expected an Agent, not {agent!r}")
+        provider = provider or agent.provider or (parent.source.provider if parent else self._default_provider())
+        if provider not in self._models:
+            self._models[provider] = provider.connect(self._resources)
+        spec = agent._blueprint.compile(provider, self._models[provider], parent)
+        if self._intercept:
+            spec = self._intercept(spec)
+        if budget.cost is not None and isinstance(spec.plan, Plan):
+            for model in (spec.plan.settings.model, *spec.fallback):
+                require_price(spec.model, model)
+        return spec
+
+    def _default_provider(self) -> Provider:
+        # Made on first use, so that an engine which only posts answers needs no key.
+        self._provider = self._provider or OpenRouter()
+        return self._provider
+
+    async def run_subagent(self, job: Job, agent: Agent[Any], input: Input) -> Result[Any]:
+        spec = self._compile_child(job, agent)
+        return self._result(job, spec, await children.run_subagent(job, spec, to_items(input)[0]))
+
+    async def run_nested(self, job: Job, agent: Agent[Any], input: Input) -> Result[Any]:
+        spec = self._compile_child(job, agent)
+        return self._result(job, spec, await children.run_nested(job, spec, to_items(input)[0]))
+
+    def _compile_child(self, job: Job, agent: Agent[Any]) -> AgentSpec:
+        return self.compile(agent, job.seat.tree.spend.budget, parent=job.seat.spec)
+
+    def _result(self, job: Job, spec: AgentSpec, end: children.ChildEnd) -> Result[Any]:
+        tree, ledger = job.seat.tree, end.ledger
+        id = routes.identify(tree.id, ledger.route)
+        conversation = Conversation(id, {"": tree.journals[ledger.route]}, ledger, self.signer)
+        return result_of(spec, ledger, end.ended.status, end.ended.reason, ledger.usage, conversation)

@@ -1,0 +1,91 @@
+"""Agents as tools."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, ParamSpec, overload
+
+from attrs import frozen
+from typing_extensions import TypeVar
+
+from .agent import Agent
+from .inputs import Input
+from .protocol.errors import ToolError, UsageError
+from .result import Result
+from .tools import Tool
+
+P = ParamSpec("P")
+OutputT = TypeVar("OutputT", default=str)
+Mapper = Callable[[Result[Any]], Any]
+
+
+@frozen
+class Assignment(Generic[OutputT]):
+    """A child to run, and its input."""
+
+    agent: Agent[OutputT]
+    input: Input
+
+
+Assigner = Callable[P, Assignment[Any] | Awaitable[Assignment[Any]]]
+
+
+@overload
+def subagent(assign: Assigner[P], /) -> Tool[P, Any]: ...
+@overload
+def subagent(*, result: Mapper | None = None, **options: Any) -> Callable[[Assigner[P]], Tool[P, Any]]: ...
+def subagent(assign: Any = None, /, *, result: Mapper | None = None, **options: Any) -> Any:
+    """Make a subagent tool from a function of typed arguments that returns an `Assignment`.
+
+    The function is called again whenever the child is resumed, so it should only build the child.
+
+    Args:
+        result: Maps the child's `Result` to the tool's. By default that is its `output`.
+        options: Those of `@tool`.
+    """
+    if assign is None:
+        return functools.partial(subagent, result=result, **options)
+    if options.setdefault("lifecycle", "background") not in ("background", "sync"):
+        raise UsageError('a subagent\'s lifecycle is "background" or "sync"')
+
+    async def body(*positional: Any, **named: Any) -> Any:
+        assignment = assign(*positional, **named)
+        return await assignment if inspect.isawaitable(assignment) else assignment
+
+    functools.update_wrapper(body, assign)
+    body.__signature__ = inspect.signature(assign, eval_str=True).replace(return_annotation=Any)  # type: ignore[attr-defined]
+    body.__annotations__ = body.__annotations__ | {"return": Any}
+    made = Tool.from_function(body, **options)
+    assign_from = made.spec.body
+
+    async def run_child(arguments: Any, job: Any) -> Any:
+        assignment = await assign_from(arguments, job)
+        child = await job.seat.tree.host.run_subagent(job, assignment.agent, assignment.input)
+        mapped = (result or _output_of)(child)
+        return await mapped if inspect.isawaitable(mapped) else mapped
+
+    return made.with_spec(body=run_child, is_subagent=True)
+
+
+def _output_of(child: Result[Any]) -> Any:
+    response = child.response
+    has_answered = response and not response.calls and response.finish_reason == "stop"
+    if child.status == "complete" or has_answered:
+        return child.output
+    said = f" Its last words: {child.text}" if child.text else ""
+    raise ToolError(f"The subagent stopped before it finished ({child.reason}).{said}")
+
+
+def prompted(agent: Agent[Any], result: Mapper | None, options: dict[str, Any]) -> Tool[..., Any]:
+    def assign(prompt: str) -> Assignment[Any]:
+        """
+        Args:
+            prompt: The whole task. The agent sees nothing else of this conversation.
+        """
+        return Assignment(agent, prompt)
+
+    described = {"name": agent.name, "description": agent.description or f"Give the agent {agent.name} a task."}
+    made: Tool[..., Any] = subagent(result=result, **described | options)(assign)
+    return made
