@@ -161,7 +161,9 @@ class _Attempt:
 
     def _end_without_response(self, error: BaseException) -> None:
         if isinstance(error, Exception):
-            self._seat.publish(RequestRetracted(self.turn, self._intent.purpose, str(error), getattr(error, "status", None)))
+            self._seat.publish(
+                RequestRetracted(self.turn, self._intent.purpose, str(error), getattr(error, "status", None))
+            )
             return
         if text := "".join([event.text for event in self._shown if type(event) is TextDelta]):
             self._seat.record(Cut(text))

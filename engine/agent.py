@@ -115,7 +115,9 @@ def _is_choice(value: object) -> bool:
 
 
 def _is_a(*kinds: type) -> Any:
-    return must_be(" or ".join(f"a {kind.__name__}" for kind in kinds), lambda value: isinstance(value, kinds))
+    return must_be(
+        " or ".join(f"a {kind.__name__}" for kind in kinds), lambda value: isinstance(value, kinds)
+    )
 
 
 @frozen(eq=False, repr=False)

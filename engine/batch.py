@@ -37,7 +37,10 @@ class Batch(Generic[OutputT]):
     """Gives each item as it ends. An input is read only when there is room to run it."""
 
     def __init__(
-        self, run: Callable[[int, Input], Awaitable[Result[OutputT]]], concurrency: int, advance: Callable[[], None]
+        self,
+        run: Callable[[int, Input], Awaitable[Result[OutputT]]],
+        concurrency: int,
+        advance: Callable[[], None],
     ) -> None:
         self._run = run
         self._advance = advance

@@ -73,7 +73,9 @@ class Conversation:
         return f'{text[:-1]}{_SIGNED}{signer.sign(_PURPOSE, text.encode())}"}}' if signer else text
 
     @classmethod
-    def from_json(cls, data: str | bytes, *, secret: bytes | str | None = None, trusted: bool = False) -> Conversation:
+    def from_json(
+        cls, data: str | bytes, *, secret: bytes | str | None = None, trusted: bool = False
+    ) -> Conversation:
         """Read what `to_json` wrote.
 
         Whoever can edit a conversation can approve its calls. So give the `secret` that it was signed
@@ -88,11 +90,19 @@ class Conversation:
         if not isinstance(data, str | bytes):
             raise UsageError(f"from_json takes the text that to_json wrote, not {type(data).__name__}")
         signer = None if secret is None else Signer(secret)
-        text = (data.encode(errors="replace") if isinstance(data, str) else data).removeprefix(b"\xef\xbb\xbf").strip()
+        text = (
+            (data.encode(errors="replace") if isinstance(data, str) else data)
+            .removeprefix(b"\xef\xbb\xbf")
+            .strip()
+        )
         if signer:
             body, _, signature = text.rpartition(_SIGNED.encode())
-            if not signer.verify(_PURPOSE, body + b"}", signature.removesuffix(b'"}').decode(errors="replace")):
-                raise BadSignature("the conversation is unsigned, was signed with another secret, or was altered")
+            if not signer.verify(
+                _PURPOSE, body + b"}", signature.removesuffix(b'"}').decode(errors="replace")
+            ):
+                raise BadSignature(
+                    "the conversation is unsigned, was signed with another secret, or was altered"
+                )
         id, stored = _fields(text)
         journals = {
             route: [

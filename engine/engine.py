@@ -74,7 +74,9 @@ class Engine:
         self._nursery = nursery
         self._is_open = True
 
-    async def _prepare(self, agent: Agent[Any], input: Input | None, options: RunOptions, **how: Any) -> Execution:
+    async def _prepare(
+        self, agent: Agent[Any], input: Input | None, options: RunOptions, **how: Any
+    ) -> Execution:
         await trio.lowlevel.checkpoint_if_cancelled()
         if not self._is_open:
             raise UsageError("the engine is closed: use it inside its `async with open_engine()` block")

@@ -3,11 +3,66 @@
 import attrs
 
 from .protocol import records
-from .protocol.events import (Event, RunStarted, RunEnded, InputAccepted, Throttled, RequestStarted, RequestEnded, RequestRetracted, TextDelta, ReasoningDelta, ArgumentsStarted, ArgumentsDelta, WireEvent, CallStarted, CallProgress, CallEnded, CallOutput, TaskStarted, TaskSettled, PendingOpened, PendingClosed, StateUpdated, LoopDetected, HistoryCompacted, Custom, Notice)
+from .protocol.events import (
+    ArgumentsDelta,
+    ArgumentsStarted,
+    CallEnded,
+    CallOutput,
+    CallProgress,
+    CallStarted,
+    Custom,
+    Event,
+    HistoryCompacted,
+    InputAccepted,
+    LoopDetected,
+    Notice,
+    PendingClosed,
+    PendingOpened,
+    ReasoningDelta,
+    RequestEnded,
+    RequestRetracted,
+    RequestStarted,
+    RunEnded,
+    RunStarted,
+    StateUpdated,
+    TaskSettled,
+    TaskStarted,
+    TextDelta,
+    Throttled,
+    WireEvent,
+)
 from .protocol.jsontext import Json, JsonObject
 from .shapes import to_json as _value_to_json
 
-__all__ = ['Event', 'RunStarted', 'RunEnded', 'InputAccepted', 'Throttled', 'RequestStarted', 'RequestEnded', 'RequestRetracted', 'TextDelta', 'ReasoningDelta', 'ArgumentsStarted', 'ArgumentsDelta', 'WireEvent', 'CallStarted', 'CallProgress', 'CallEnded', 'CallOutput', 'TaskStarted', 'TaskSettled', 'PendingOpened', 'PendingClosed', 'StateUpdated', 'LoopDetected', 'HistoryCompacted', 'Custom', 'Notice', 'to_json']
+__all__ = [
+    "ArgumentsDelta",
+    "ArgumentsStarted",
+    "CallEnded",
+    "CallOutput",
+    "CallProgress",
+    "CallStarted",
+    "Custom",
+    "Event",
+    "HistoryCompacted",
+    "InputAccepted",
+    "LoopDetected",
+    "Notice",
+    "PendingClosed",
+    "PendingOpened",
+    "ReasoningDelta",
+    "RequestEnded",
+    "RequestRetracted",
+    "RequestStarted",
+    "RunEnded",
+    "RunStarted",
+    "StateUpdated",
+    "TaskSettled",
+    "TaskStarted",
+    "TextDelta",
+    "Throttled",
+    "WireEvent",
+    "to_json",
+]
 
 
 def to_json(event: Event) -> JsonObject:

@@ -103,12 +103,16 @@ class Execution:
         self._opening = Opening(items, as_json(options.get("answers", ())), options.get("key"))
         conversation = options.get("conversation")
         if not isinstance(conversation, Conversation | None):
-            raise UsageError("conversation must be a Conversation; to pass an id, open the engine with a store")
+            raise UsageError(
+                "conversation must be a Conversation; to pass an id, open the engine with a store"
+            )
         if not (conversation or items):
             raise UsageError("a run needs input, or a conversation to continue")
         self.tree = Tree(
             id=conversation.id if conversation else f"conv_{uuid.uuid4().hex}",
-            journals={route: list(each) for route, each in conversation.journals.items()} if conversation else {},
+            journals={route: list(each) for route, each in conversation.journals.items()}
+            if conversation
+            else {},
             spend=spend,
             now=host.now,
             check=check,
@@ -170,7 +174,9 @@ class Execution:
 
     def _result(self, status: Status, reason: str | None, conversation: Conversation) -> Result[Any]:
         ledger = self.seat.ledger
-        return result_of(self.seat.spec, ledger, status, reason, ledger.usage - self._usage_before, conversation)
+        return result_of(
+            self.seat.spec, ledger, status, reason, ledger.usage - self._usage_before, conversation
+        )
 
     def outcome(self) -> Result[Any]:
         if self.error:

@@ -46,11 +46,17 @@ class Host:
         return max(time.time(), self._epoch + trio.current_time())
 
     def compile(
-        self, agent: Agent[Any], budget: Budget, provider: Provider | None = None, parent: AgentSpec | None = None
+        self,
+        agent: Agent[Any],
+        budget: Budget,
+        provider: Provider | None = None,
+        parent: AgentSpec | None = None,
     ) -> AgentSpec:
         if not isinstance(agent, Agent):
             raise UsageError(f"expected an Agent, not {agent!r}")
-        provider = provider or agent.provider or (parent.source.provider if parent else self._default_provider())
+        provider = (
+            provider or agent.provider or (parent.source.provider if parent else self._default_provider())
+        )
         if provider not in self._models:
             self._models[provider] = provider.connect(self._resources)
         spec = agent._blueprint.compile(provider, self._models[provider], parent)

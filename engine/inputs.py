@@ -20,7 +20,9 @@ def to_items(input: Input | None) -> tuple[tuple[Item, ...], list[str]]:
     items = [piece for piece in pieces if isinstance(piece, Item)]
     if len(items) == len(pieces):
         return history.mend(items)
-    parts = [Text(piece) if isinstance(piece, str) else piece for piece in pieces if isinstance(piece, str | Part)]
+    parts = [
+        Text(piece) if isinstance(piece, str) else piece for piece in pieces if isinstance(piece, str | Part)
+    ]
     if len(parts) == len(pieces):
         return (Message("user", tuple(parts)),), []
     kinds = ", ".join(sorted({type(piece).__name__ for piece in pieces}))

@@ -88,7 +88,9 @@ class Planner:
         if self._last and self._last[:2] == (tools, values):
             return self._last[2]
         specs = self.specs if tools is self.tools else self._specs(tools)
-        definitions: list[Definition] = [it if isinstance(it, ServerTool) else it.spec.definition for it in tools]
+        definitions: list[Definition] = [
+            it if isinstance(it, ServerTool) else it.spec.definition for it in tools
+        ]
         if specs.get(TASK_TOOL) is TASK_TOOL_SPEC:
             definitions.append(TASK_TOOL_SPEC.definition)
         params = {name: value for name, value in values.items() if value is not None}
@@ -97,7 +99,12 @@ class Planner:
         if not (model and isinstance(model, str)):
             raise UsageError(f"the model of {self._agent.name} must be a name, not {model!r}")
         settings = Settings(
-            model, instructions, tuple(definitions), choice if definitions else None, self._output, to_json(params)
+            model,
+            instructions,
+            tuple(definitions),
+            choice if definitions else None,
+            self._output,
+            to_json(params),
         )
         self._last = (tools, values, Plan(settings, specs))
         return self._last[2]

@@ -64,8 +64,15 @@ class Result(Generic[OutputT]):
 
 
 def result_of(
-    spec: AgentSpec, ledger: Ledger, status: Status, reason: str | None, usage: Usage, conversation: Conversation
+    spec: AgentSpec,
+    ledger: Ledger,
+    status: Status,
+    reason: str | None,
+    usage: Usage,
+    conversation: Conversation,
 ) -> Result[Any]:
     response = ledger.response
     text = response.text if response else ""
-    return Result(status, reason, text, usage, conversation, response, ledger.steps, ledger.verdict, spec.parse_output)
+    return Result(
+        status, reason, text, usage, conversation, response, ledger.steps, ledger.verdict, spec.parse_output
+    )

@@ -183,7 +183,9 @@ class Run(Generic[OutputT]):
     def tasks(self) -> list[TaskInfo]:
         """The tasks of the root and of every subagent that is running."""
         seats = {"": self._execution.seat} | self._tree.seats
-        return [TaskHandle(seat, state).info for seat in seats.values() for state in seat.ledger.tasks.values()]
+        return [
+            TaskHandle(seat, state).info for seat in seats.values() for state in seat.ledger.tasks.values()
+        ]
 
     def task(self, task_id: str) -> TaskHandle | None:
         """One of those tasks, for its status, log and transcript."""

@@ -86,6 +86,9 @@ def prompted(agent: Agent[Any], result: Mapper | None, options: dict[str, Any]) 
         """
         return Assignment(agent, prompt)
 
-    described = {"name": agent.name, "description": agent.description or f"Give the agent {agent.name} a task."}
+    described = {
+        "name": agent.name,
+        "description": agent.description or f"Give the agent {agent.name} a task.",
+    }
     made: Tool[..., Any] = subagent(result=result, **described | options)(assign)
     return made

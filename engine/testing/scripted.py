@@ -27,7 +27,9 @@ class ScriptError(AssertionError):
 
 def call(name: str, arguments: Mapping[str, Any] | str | None = None, /, **named: Any) -> Call:
     """A tool call for a script. A string is taken as the raw arguments, valid or not."""
-    text = arguments if isinstance(arguments, str) else jsontext.dumps(to_json({**(arguments or {}), **named}))
+    text = (
+        arguments if isinstance(arguments, str) else jsontext.dumps(to_json({**(arguments or {}), **named}))
+    )
     return Call("", name, text)
 
 
@@ -94,7 +96,9 @@ class ScriptedModel:
 
     def assert_used(self) -> None:
         if left := [step for script in self._scripts.values() for step in script]:
-            raise ScriptError(f"{len(left)} of the script's steps were never asked for, starting with {left[0]!r}")
+            raise ScriptError(
+                f"{len(left)} of the script's steps were never asked for, starting with {left[0]!r}"
+            )
 
     def connect(self, resources: object) -> ScriptedModel:
         return self
@@ -131,20 +135,31 @@ class ScriptedModel:
         step: Any = script.popleft() if script else self._otherwise
         if step is None:
             last = request.items[-1] if request.items else None
-            raise ScriptError(f"the script has no step for a request to {request.settings.model!r} after {last!r}")
+            raise ScriptError(
+                f"the script has no step for a request to {request.settings.model!r} after {last!r}"
+            )
         if callable(step):
             step = step(request)
             step = await step if inspect.isawaitable(step) else step
         if isinstance(step, Exception):
             raise step
-        return step if isinstance(step, Reply) else Reply(*step) if isinstance(step, list | tuple) else Reply(step)
+        return (
+            step
+            if isinstance(step, Reply)
+            else Reply(*step)
+            if isinstance(step, list | tuple)
+            else Reply(step)
+        )
 
 
 def _deltas(items: Sequence[Item]) -> list[Event]:
     deltas: list[Event] = []
     for index, item in enumerate(items):
         if isinstance(item, Call):
-            deltas += [ArgumentsStarted(item.call_id, item.name, index), ArgumentsDelta(item.arguments, index)]
+            deltas += [
+                ArgumentsStarted(item.call_id, item.name, index),
+                ArgumentsDelta(item.arguments, index),
+            ]
         elif isinstance(item, Message | Reasoning) and item.text:
             kind = TextDelta if isinstance(item, Message) else ReasoningDelta
             first, *rest = item.text.split(" ")

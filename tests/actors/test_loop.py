@@ -38,9 +38,16 @@ def choices(model):
 
 
 async def test_a_follow_up_has_the_response_then_the_outputs_in_call_order(autojump_clock):
-    model = ScriptedModel([Reasoning("hm"), "On it.", call("nap", seconds=2), call("nap", seconds=1)], "Rested.")
+    model = ScriptedModel(
+        [Reasoning("hm"), "On it.", call("nap", seconds=2), call("nap", seconds=1)], "Rested."
+    )
     result = await run(model, Agent("m", tools=[nap]))
-    assert (result.status, result.reason, result.text, result.output) == ("complete", None, "Rested.", "Rested.")
+    assert (result.status, result.reason, result.text, result.output) == (
+        "complete",
+        None,
+        "Rested.",
+        "Rested.",
+    )
     assert outline(model.requests[1].items) == [
         *("user: go", "reasoning", "assistant: On it."),
         *("call nap", "call nap", "output slept 2", "output slept 1"),
@@ -75,12 +82,16 @@ async def test_strings_and_images_make_one_user_message():
 async def test_missing_and_repeated_call_ids_are_replaced():
     one = '{"a": 1, "b": %d}'
     model = ScriptedModel(
-        [Call("x", "add", one % 1), Call("x", "add", one % 2), Call("", "add", one % 3)], Call("x", "add", one % 4), "ok"
+        [Call("x", "add", one % 1), Call("x", "add", one % 2), Call("", "add", one % 3)],
+        Call("x", "add", one % 4),
+        "ok",
     )
     items = (await run(model, Agent("m", tools=[add]))).conversation.items
     ids = [item.call_id for item in items if isinstance(item, Call)]
     assert len(set(ids) - {""}) == 4
-    assert [(item.call_id, item.content) for item in items if isinstance(item, Output)] == list(zip(ids, "2345", strict=True))
+    assert [(item.call_id, item.content) for item in items if isinstance(item, Output)] == list(
+        zip(ids, "2345", strict=True)
+    )
 
 
 async def test_a_broken_history_is_mended_once_and_no_tool_runs_again(caplog):
@@ -108,7 +119,9 @@ async def test_an_answer_that_was_cut_short_is_stopped(reason):
 
 async def test_a_call_cut_off_by_the_token_limit_never_runs():
     whole, cut = call("add", a=1, b=2), attrs.evolve(call("add", a=3, b=4), cut_off=True)
-    result = await run(ScriptedModel(Reply(whole, cut, finish_reason="length"), "ok"), Agent("m", tools=[add]))
+    result = await run(
+        ScriptedModel(Reply(whole, cut, finish_reason="length"), "ok"), Agent("m", tools=[add])
+    )
     assert outputs(result.conversation.items)[0] == "3"
     assert errors(result.conversation.items) == [notices.CUT_OFF]
 
@@ -116,7 +129,9 @@ async def test_a_call_cut_off_by_the_token_limit_never_runs():
 class TestStopping:
     async def test_a_step_count_allows_exactly_that_many_rounds_then_a_final_turn(self):
         model = ScriptedModel(otherwise=keeps_calling)
-        result = await run(model, Agent("m", instructions="Be brief.", tools=[add], stop_when=step_count_is(3)))
+        result = await run(
+            model, Agent("m", instructions="Be brief.", tools=[add], stop_when=step_count_is(3))
+        )
         assert (result.status, result.reason, result.text) == ("stopped", "step_count", "done")
         assert (len(result.steps), choices(model)) == (3, [None, None, None, "none"])
         first, last = model.requests[0], model.requests[-1]
@@ -132,7 +147,10 @@ class TestStopping:
     async def test_without_a_final_turn_the_history_is_still_paired(self):
         model = ScriptedModel(otherwise=keeps_calling)
         result = await run(model, Agent("m", tools=[add], stop_when=has_tool_call("add"), final_turn=False))
-        assert (result.reason, outline(result.conversation.items)) == ("tool_call", ["user: go", "call add", "output 2"])
+        assert (result.reason, outline(result.conversation.items)) == (
+            "tool_call",
+            ["user: go", "call add", "output 2"],
+        )
 
     async def test_calls_in_the_final_turn_are_refused(self):
         model = ScriptedModel(call("add", a=1, b=1), call("add", a=2, b=2))
@@ -140,7 +158,8 @@ class TestStopping:
         assert (result.status, errors(result.conversation.items)) == ("stopped", [notices.HALTED])
 
     @pytest.mark.parametrize(
-        ("condition", "rounds"), [(max_tokens_used(25), 3), (max_cost(0.5), 2), (finish_reason_is("tool_calls"), 1)]
+        ("condition", "rounds"),
+        [(max_tokens_used(25), 3), (max_cost(0.5), 2), (finish_reason_is("tool_calls"), 1)],
     )
     async def test_conditions_count_the_newest_response(self, condition, rounds):
         model = ScriptedModel(otherwise=lambda it: Reply(keeps_calling(it), usage=Usage(6, 4, cost=0.25)))
@@ -159,7 +178,10 @@ class TestStopping:
         assert (result.reason, len(result.steps)) == ("step_count", 500)
 
     async def test_the_next_run_counts_its_rounds_anew(self):
-        model, agent = ScriptedModel(otherwise=keeps_calling), Agent("m", tools=[add], stop_when=step_count_is(2))
+        model, agent = (
+            ScriptedModel(otherwise=keeps_calling),
+            Agent("m", tools=[add], stop_when=step_count_is(2)),
+        )
         first = await run(model, agent)
         assert len((await run(model, agent, conversation=first.conversation)).steps) == 2
 
@@ -187,7 +209,9 @@ class City:
 
 class TestTypedAnswers:
     async def test_an_invalid_answer_is_asked_for_again_with_the_reason(self):
-        model = ScriptedModel('{"name": "Oslo", "people": 1.5}', '```json\n{"name": "Oslo", "people": 7}\n```')
+        model = ScriptedModel(
+            '{"name": "Oslo", "people": 1.5}', '```json\n{"name": "Oslo", "people": 7}\n```'
+        )
         assert (await run(model, Agent("m", output=City))).output == City("Oslo", 7)
         assert "people" in model.requests[1].items[-1].text
         assert model.requests[0].settings.output.schema["required"] == ["name", "people"]
@@ -204,7 +228,9 @@ class TestTypedAnswers:
         assert model.requests[0].settings.output.schema["type"] == "object"
 
     async def test_a_truncated_answer_is_not_retried_and_has_no_output(self):
-        result = await run(ScriptedModel(Reply('{"name": "Os', finish_reason="length")), Agent("m", output=City))
+        result = await run(
+            ScriptedModel(Reply('{"name": "Os', finish_reason="length")), Agent("m", output=City)
+        )
         with pytest.raises(InvalidOutput, match="length"):
             _ = result.output
 
@@ -215,7 +241,10 @@ class TestToolChoice:
         [("required", "auto"), (Only("add"), "auto"), (Only(["add", "nap"]), Only(["add", "nap"], "auto"))],
     )
     async def test_a_forced_choice_is_relaxed_once_it_has_produced_a_call(self, forced, relaxed):
-        model, agent = ScriptedModel(*[call("add", a=1, b=2), "ok"] * 2), Agent("m", tools=[add, nap], tool_choice=forced)
+        model, agent = (
+            ScriptedModel(*[call("add", a=1, b=2), "ok"] * 2),
+            Agent("m", tools=[add, nap], tool_choice=forced),
+        )
         first = await run(model, agent)
         await run(model, agent, conversation=first.conversation)
         assert choices(model) == [forced, relaxed] * 2
@@ -236,7 +265,9 @@ class TestChangingParameters:
         params = {"temperature": lambda turn: turn.number or None, "seed": 7}
         agent = Agent(lambda turn: f"m{turn.number}", instructions=instructions, tools=[add], params=params)
         await run(model, agent, context="turn")
-        assert [(it.settings.model, it.settings.instructions, it.settings.params) for it in model.requests] == [
+        assert [
+            (it.settings.model, it.settings.instructions, it.settings.params) for it in model.requests
+        ] == [
             ("m0", "turn 0", {"seed": 7}),
             ("m1", "turn 1", {"seed": 7, "temperature": 1}),
         ]
@@ -258,14 +289,19 @@ class TestChangingParameters:
 
         calls = [call("learn", name="a"), call("learn", wrong=1), call("learn", name="b")]
         model = ScriptedModel(calls, keeps_calling, "ok")
-        await run(model, Agent(lambda turn: "m", instructions="Know:", tools=[learn, add], params={"temperature": 1}))
+        await run(
+            model,
+            Agent(lambda turn: "m", instructions="Know:", tools=[learn, add], params={"temperature": 1}),
+        )
         for request in model.requests[1:]:
             assert (request.settings.instructions, request.settings.params) == ("Know: a b", {})
             assert request.settings.tool_choice == Only(["add"], "auto")
             assert request.settings.tools == model.requests[0].settings.tools
 
     async def test_a_tool_can_rewrite_what_is_sent_and_the_journal_keeps_all(self):
-        @tool(next_turn_params={"input": lambda arguments, now: [*now["input"][1:], Message("user", "fresh")]})
+        @tool(
+            next_turn_params={"input": lambda arguments, now: [*now["input"][1:], Message("user", "fresh")]}
+        )
         async def forget() -> str:
             return "ok"
 

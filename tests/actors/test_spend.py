@@ -22,7 +22,9 @@ def looping(request):
 def family(children, **options):
     calls = [call("child", prompt=str(n)) for n in range(children)]
     first = Reply(*calls, usage=Usage(400, 100))
-    return ScriptedModel(by_model={"parent": [first, *[Reply("ok", usage=Usage(400, 100))] * 9]}, otherwise=looping, **options)
+    return ScriptedModel(
+        by_model={"parent": [first, *[Reply("ok", usage=Usage(400, 100))] * 9]}, otherwise=looping, **options
+    )
 
 
 async def test_a_tree_sends_no_more_requests_than_it_may():
@@ -42,7 +44,11 @@ async def test_retries_count():
 async def test_calls_are_counted_exactly_within_one_round():
     model = ScriptedModel([call("add", a=n, b=1) for n in range(5)])
     result = await run(model, child, budget=Budget(tool_calls=3))
-    assert (result.reason, result.usage.tool_calls, len(errors(result.conversation.items))) == ("budget_tool_calls", 3, 2)
+    assert (result.reason, result.usage.tool_calls, len(errors(result.conversation.items))) == (
+        "budget_tool_calls",
+        3,
+        2,
+    )
 
 
 @pytest.mark.parametrize("budget", [Budget(tokens=20_000), Budget(cost=0.02)])
@@ -94,7 +100,11 @@ class TestMap:
         async with open_engine(ScriptedModel(otherwise=echo)) as engine:
             async with engine.map(Agent("m"), map(str, range(9)), concurrency=4) as batch:
                 items = sorted(await collect(batch), key=lambda item: item.index)
-        assert [item.result.text if item.result else item.error.status for item in items] == [*"012", 400, *"45678"]
+        assert [item.result.text if item.result else item.error.status for item in items] == [
+            *"012",
+            400,
+            *"45678",
+        ]
         assert (trio.current_time(), batch.usage.requests) == (2, 9)
 
     async def test_inputs_are_read_only_as_there_is_room(self):
@@ -125,7 +135,10 @@ class TestMap:
             yield "1"
             raise OSError("disk")
 
-        async with open_engine(ScriptedModel(otherwise=echo)) as engine, engine.map(Agent("m"), source()) as batch:
+        async with (
+            open_engine(ScriptedModel(otherwise=echo)) as engine,
+            engine.map(Agent("m"), source()) as batch,
+        ):
             assert (await anext(batch)).result.text == "1"
             with pytest.raises(OSError, match="disk"):
                 await anext(batch)

@@ -48,7 +48,12 @@ async def test_every_view_can_be_read_during_and_after_the_run():
         assert await collect(live.text()) == ["One", " moment.", "It", " is", " 2."]
         assert "".join(await collect(live.reasoning())) == "Let me count"
         assert [each.name for each in await collect(live.calls())] == ["count"]
-        assert [getattr(each, "value", None) for each in await collect(live.tool_stream())] == [None, None, 1, 2]
+        assert [getattr(each, "value", None) for each in await collect(live.tool_stream())] == [
+            None,
+            None,
+            1,
+            2,
+        ]
         assert [each.state for each in await collect(live.state())] == [{"counted": True}]
         items = (await live.result()).conversation.items[1:]
         assert await collect(live.messages()) == items
@@ -56,7 +61,9 @@ async def test_every_view_can_be_read_during_and_after_the_run():
         assert list({update.id: update.item for update in updates}.values()) == items
         assert {update.status for update in updates} == {"in_progress", "completed"}
         written = json.loads(json.dumps([events.to_json(event) for event in during]))
-        assert {"type": "text_delta", "text": "One"}.items() <= next(it for it in written if it.get("text") == "One").items()
+        assert {"type": "text_delta", "text": "One"}.items() <= next(
+            it for it in written if it.get("text") == "One"
+        ).items()
 
 
 async def test_a_subscriber_can_leave_and_rejoin_and_the_run_goes_on():
@@ -107,9 +114,14 @@ async def test_backpressure_holds_the_stream_back_but_not_cancellation():
 
 class TestRetries:
     async def test_a_failed_attempt_is_retracted_and_the_next_model_answers(self):
-        half = Reply("Wrong start", call("add", a=1, b=1), delay=1, error=ProviderError("cut", failure="transient"))
+        half = Reply(
+            "Wrong start", call("add", a=1, b=1), delay=1, error=ProviderError("cut", failure="transient")
+        )
         model = ScriptedModel(by_model={"a": [half, OVERLOADED], "b": ["Right."]}, max_retries=1)
-        async with open_engine(model) as engine, engine.open_run(Agent("a", fallback=["b"], tools=[add]), "go") as live:
+        async with (
+            open_engine(model) as engine,
+            engine.open_run(Agent("a", fallback=["b"], tools=[add]), "go") as live,
+        ):
             reader = live.text()
             with pytest.raises(Retracted) as caught:
                 await collect(reader)
@@ -121,7 +133,9 @@ class TestRetries:
         assert (result.usage.requests, result.usage.unknown_requests, result.usage.tool_calls) == (3, 1, 0)
 
     async def test_the_timeout_starts_again_for_each_attempt(self):
-        model = ScriptedModel(Reply("slow", delay=11), Reply(call("add", a=1, b=1), delay=9), Reply("ok", delay=9))
+        model = ScriptedModel(
+            Reply("slow", delay=11), Reply(call("add", a=1, b=1), delay=9), Reply("ok", delay=9)
+        )
         result = await run(model, Agent("m", tools=[add], limits=Limits(request_timeout=10)))
         assert (result.text, result.usage.requests) == ("ok", 3)
 
@@ -181,7 +195,13 @@ class TestSteering:
             await live.steer("instead")
             result = await live.result()
         assert (result.status, trio.current_time()) == ("complete", 2)
-        assert outline(result.conversation.items)[3:8] == ["output slept 1", "error", "user: instead", "call add", "output 2"]
+        assert outline(result.conversation.items)[3:8] == [
+            "output slept 1",
+            "error",
+            "user: instead",
+            "call add",
+            "output 2",
+        ]
 
     async def test_an_interrupt_alone_stops_the_run_and_keeps_what_was_shown(self):
         async with open_engine(ScriptedModel(Reply("Once upon", delay=99))) as engine:
@@ -204,7 +224,10 @@ class TestCancellation:
             finally:
                 cleaned.append(True)
 
-        model, agent = ScriptedModel([call("add", a=1, b=2), call("tick")], "ok"), Agent("m", tools=[add, tick])
+        model, agent = (
+            ScriptedModel([call("add", a=1, b=2), call("tick")], "ok"),
+            Agent("m", tools=[add, tick]),
+        )
         async with open_engine(model) as engine:
             async with engine.open_run(agent, "go") as live:
                 await trio.sleep(3.5)
@@ -239,7 +262,8 @@ class TestCancellation:
     async def test_the_callers_scope_cancels_the_whole_tree(self):
         child = Agent("child", name="child", tools=[nap])
         model = ScriptedModel(
-            by_model={"m": [call("child", prompt="go"), "waiting"]}, otherwise=lambda it: call("nap", seconds=len(it.items))
+            by_model={"m": [call("child", prompt="go"), "waiting"]},
+            otherwise=lambda it: call("nap", seconds=len(it.items)),
         )
         async with open_engine(model) as engine:
             with trio.move_on_after(10) as scope:
@@ -256,10 +280,15 @@ class TestCancellation:
                 await engine.run(Agent("m"), "go")
         assert (scope.cancelled_caught, model.requests) == (True, [])
 
-    @pytest.mark.parametrize("error", [KeyError(1), KeyboardInterrupt(), ExceptionGroup("mine", [KeyError(1)])])
+    @pytest.mark.parametrize(
+        "error", [KeyError(1), KeyboardInterrupt(), ExceptionGroup("mine", [KeyError(1)])]
+    )
     async def test_what_a_block_raises_comes_out_bare(self, error):
         with pytest.raises(type(error)) as caught:
-            async with open_engine(ScriptedModel(Reply("a", delay=9))) as engine, engine.open_run(Agent("m"), "go"):
+            async with (
+                open_engine(ScriptedModel(Reply("a", delay=9))) as engine,
+                engine.open_run(Agent("m"), "go"),
+            ):
                 raise error
         assert caught.value is error
 
