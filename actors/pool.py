@@ -51,6 +51,6 @@ class Pool:
         if self._line is None and (concurrency or jobs[0].plan.has_limits):
             self._line = Line(concurrency)
         for count, job in enumerate(jobs, 1):
-            calls.start_soon(run_call, job, self._line and self._line.join(), name=job.state.key)
+            calls.start_soon(run_call, job, self._line.join() if self._line else None, name=job.state.key)
             if not count % _CALLS_PER_TICK:
                 await trio.lowlevel.checkpoint()

@@ -66,7 +66,7 @@ class Conversation:
         return dict(self._ledger.state.get(None, {}))
 
     def to_json(self, *, secret: bytes | str | None = None) -> str:
-        """The conversation as JSON text, signed with `secret` or else with its engine's. Nothing is hidden."""
+        """The conversation as JSON text, signed with `secret` or its engine's. Nothing is hidden."""
         journals = {route: list(map(records.to_data, entries)) for route, entries in self.journals.items()}
         text = jsontext.dumps({"version": records.VERSION, "id": self.id, "journals": journals})
         signer = self._signer if secret is None else Signer(secret)

@@ -10,6 +10,6 @@ def require(module: str, *, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"this feature needs {error.name}: install terzetto with its {extra!r} extra, as terzetto[{extra}]",
+            f"this feature needs {error.name}: install the {extra!r} extra, as terzetto[{extra}]",
             name=error.name,
         ) from error

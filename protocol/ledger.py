@@ -142,12 +142,12 @@ class Ledger:
     def stop_reason(self) -> str | None:
         """Why a run that ends now is not complete."""
         if self.silenced:
-            return self.halt and self.halt.reason
+            return self.halt.reason if self.halt else None
         if self.interrupted:
             return "interrupted"
         if self.response and self.is_cut_short:
             return self.response.finish_reason
-        return self.halt and self.halt.reason
+        return self.halt.reason if self.halt else None
 
     @property
     def is_cut_short(self) -> bool:

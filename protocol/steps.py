@@ -26,7 +26,7 @@ class CallResult:
 
     @property
     def status(self) -> CallStatus | None:
-        return self.outcome and self.outcome.status
+        return self.outcome.status if self.outcome else None
 
     @property
     def value(self) -> Json:
