@@ -52,9 +52,7 @@ class Opening:
             return True
         if self.is_encore or self.is_repeat(ledger) or ledger.awaited:
             return False
-        return self.moves_on(ledger) or (
-            is_done(ledger) and bool(self.items or ledger.queued or not self.answers)
-        )
+        return self.moves_on(ledger) or (is_done(ledger) and bool(self.items or ledger.queued))
 
 
 def is_done(ledger: Ledger) -> bool:

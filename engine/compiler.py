@@ -40,7 +40,7 @@ class Blueprint:
     def __init__(self, agent: Agent[Any]) -> None:
         self._agent = agent
         self._output = None if agent.output is str else OutputType(agent.output)
-        self.planner = Planner(agent, self._output and self._output.format)
+        self.planner = Planner(agent, self._output.format if self._output else None)
         self._plan = self.planner.fixed_plan() or self.planner.plan
         self._conditions = agent.stop_when or (step_count_is(DEFAULT_ROUNDS),)
 
@@ -59,7 +59,7 @@ class Blueprint:
             tasks=agent.tasks,
             final_turn=None if final_turn is False else final_turn,
             allow_empty=agent.allow_empty,
-            parse_output=self._output and self._output.parse,
+            parse_output=self._output.parse if self._output else None,
             adjust=self.planner.adjust if self.planner.adjusters else None,
             approvals=(*approvals, self._needs_approval) if agent.require_approval else approvals,
             source=Source(agent, provider),

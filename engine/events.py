@@ -70,9 +70,10 @@ def to_json(event: Event) -> JsonObject:
 
     Of an exception only the type is given, as its message may hold secrets.
     """
-    data = {"type": records.tag(type(event)), "seq": event.seq, "at": event.at}
+    kind: Any = type(event)
+    data = {"type": records.tag(kind), "seq": event.seq, "at": event.at}
     data |= {"path": list(event.path), "route": event.route}
-    for field in attrs.fields(type(event)):  # type: ignore[arg-type]
+    for field in attrs.fields(kind):
         data[field.name] = _field_to_json(getattr(event, field.name), field.type)
     return data
 

@@ -117,7 +117,7 @@ class Execution:
             now=host.now,
             check=check,
             context=options.get("context"),
-            broadcaster=replay and Broadcaster(replay, host.now),
+            broadcaster=Broadcaster(replay, host.now) if replay else None,
             signer=host.signer,
             waits=options.get("on_pending") == "wait",
             host=host,
@@ -168,7 +168,7 @@ class Execution:
         ended = ledger.ended if ledger.position > self._position_before else None
         status: Status = ended.status if ended else "failed" if self.error else "cancelled"
         conversation = Conversation(tree.id, tree.journals, ledger, tree.signer)
-        self.result = self._result(status, ended and ended.reason, conversation)
+        self.result = self._result(status, ended.reason if ended else None, conversation)
         if isinstance(self.error, TerzettoError):
             self.error.result = self.result
 

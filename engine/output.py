@@ -16,7 +16,7 @@ _WRAPPER = "value"
 class OutputType:
     """Servers want an object at the root of a schema, so any other type is wrapped in one."""
 
-    def __init__(self, wanted: type) -> None:
+    def __init__(self, wanted: type[Any]) -> None:
         self._shape = shape_of(wanted)
         schema = dict(self._shape.schema)
         self._is_wrapped = schema.get("type") != "object"

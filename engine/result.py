@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
 from attrs import field, frozen
 from typing_extensions import TypeVar
@@ -56,11 +56,11 @@ class Result(Generic[OutputT]):
     def output(self) -> OutputT:
         """The answer, as the agent's `output` type. Raises `InvalidOutput` if the run ended without one."""
         try:
-            output: OutputT = self._parse(self.text) if self._parse else self.text
+            output = self._parse(self.text) if self._parse else self.text
         except InvalidArguments as error:
             how = f"{self.status} ({self.reason})" if self.reason else self.status
             raise InvalidOutput(f"the run is {how}, and its last text is no valid output: {error}") from None
-        return output
+        return cast("OutputT", output)
 
 
 def result_of(

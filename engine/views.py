@@ -17,7 +17,7 @@ T = TypeVar("T")
 Reader: TypeAlias = Callable[[list[Event]], list[Any]]
 
 _ASIDES = ("compaction", "repair")
-_EXHAUSTED = object()
+_EXHAUSTED: Any = object()
 
 
 class View(Generic[T]):
@@ -45,7 +45,7 @@ class View(Generic[T]):
             self._ready = iter(self._read(batch))
         if type(value) is Retracted:
             raise value
-        return value  # type: ignore[no-any-return]
+        return value
 
 
 def at_root(batch: list[Event]) -> list[Event]:
@@ -63,7 +63,7 @@ def texts(kind: type[ev.TextDelta | ev.ReasoningDelta]) -> Reader:
             if event.stamp[0].route:
                 continue
             if type(event) is kind:
-                values.append(event.text)  # type: ignore[attr-defined]
+                values.append(event.text)
             elif isinstance(event, ev.RequestEnded | ev.RequestRetracted) and event.purpose not in _ASIDES:
                 if isinstance(event, ev.RequestRetracted):
                     values[attempt_start:] = [Retracted("".join(handed))] if handed else []

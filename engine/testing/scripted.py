@@ -50,7 +50,7 @@ class Reply:
 
     def __init__(self, *said: str | Item, **options: Any) -> None:
         items = tuple(Message("assistant", each) if isinstance(each, str) else each for each in said)
-        self.__attrs_init__(items, **options)  # type: ignore[attr-defined]
+        self.__attrs_init__(items, **options)
 
 
 Said: TypeAlias = str | Item | Sequence[str | Item] | Reply | Exception
