@@ -12,6 +12,7 @@ from ..jsontext import Json, JsonObject
 RAW_ARGUMENTS = "_raw_arguments"
 MISSHAPEN = (TypeError, ValueError, RecursionError, msgspec.MsgspecError)
 
+_CONTAINERS = frozenset((dict, list))
 _ROLES = get_args(Role)
 
 
@@ -28,6 +29,13 @@ def is_object(text: str | bytes | bytearray) -> bool:
     except MISSHAPEN:
         return False
     return True
+
+
+def shallow(value: JsonObject, source: bytes) -> JsonObject:
+    """A part of `source` that a typed decoder has read, which puts no limit on nesting."""
+    if not _CONTAINERS.isdisjoint(map(type, value.values())):
+        jsontext.decode(source)
+    return value
 
 
 def string(value: Json) -> str:

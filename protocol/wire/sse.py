@@ -7,7 +7,7 @@ from ..errors import ProviderError
 
 MAX_EVENT_BYTES = 32 * 2**20
 
-_USUAL_EVENT = re.compile(rb"^(?:event: .*+\n)?+data: (.++)\n\n", re.MULTILINE)
+_USUAL_EVENT = re.compile(rb"^(?:event: .*+\n)?+data: (\S.*+)\n\n", re.MULTILINE)
 
 
 class EventSplitter:

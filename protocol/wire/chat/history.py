@@ -35,7 +35,11 @@ _AUDIO_FORMATS = {"audio/mpeg": "mp3", "audio/x-wav": "wav"}
 
 def read(data: JsonObject, model: str) -> list[Item]:
     if data.get("role") == "assistant":
-        return read_assistant(data, model)
+        calls = [_read_call(call, model) for call in mappings(data.get("tool_calls"))]
+        items = read_assistant(data, calls, model)
+        if type(first := items[0]) is Call and not _opens_message(first):
+            items[0] = _carrying(first, {}, model)
+        return items
     content = _read_content(data.get("content"))
     if data.get("role") == "tool":
         native = rest("chat", data, ("role", "content", "tool_call_id"))
@@ -43,9 +47,8 @@ def read(data: JsonObject, model: str) -> list[Item]:
     return [Message(role(data.get("role")), content, rest("chat", data, ("role", "content")))]
 
 
-def read_assistant(data: JsonObject, model: str) -> list[Item]:
+def read_assistant(data: JsonObject, calls: list[Call], model: str) -> list[Item]:
     content = _read_content(data.get("content"))
-    calls = [_read_call(call, model) for call in mappings(data.get("tool_calls"))]
     reasoning = _read_reasoning(data, model)
     # An empty list of details is no reasoning, yet some upstreams want it back.
     native = rest("chat", data, (*_ASSISTANT_FIELDS, _DETAILS) if reasoning else _ASSISTANT_FIELDS, model)
@@ -55,9 +58,20 @@ def read_assistant(data: JsonObject, model: str) -> list[Item]:
     if content or not (calls or (reasoning and not native)):
         items.append(Message("assistant", content, native))
     elif native:
-        own = calls[0].native.data if calls[0].native else {}
-        calls[0] = evolve(calls[0], native=Native("chat", {**own, "message": native.data}, model))
+        calls[0] = _carrying(calls[0], native.data, model)
     return [*items, *calls]
+
+
+def _carrying(call: Call, fields: JsonObject, model: str) -> Call:
+    """In a message without text, the first call stands for the message."""
+    own = call.native.data if call.native else {}
+    return evolve(call, native=Native("chat", {**own, "message": fields}, model))
+
+
+def _opens_message(item: Item) -> bool:
+    if type(item) is Call:
+        return item.native is not None and item.native.api == "chat" and "message" in item.native.data
+    return type(item) in (Message, Reasoning)
 
 
 def _read_reasoning(data: JsonObject, model: str) -> Reasoning | None:
@@ -152,7 +166,7 @@ def _utterances(turn: Sequence[Item]) -> list[list[Item]]:
     utterances: list[list[Item]] = [[]]
     has_text = has_calls = False
     for item in turn:
-        if has_text and not has_calls and type(item) in (Message, Reasoning):
+        if has_text and not has_calls and _opens_message(item):
             utterances.append([])
             has_text = False
         has_text |= type(item) is Message

@@ -8,7 +8,7 @@ from attrs import evolve
 from ... import jsontext
 from ...errors import ProviderError
 from ...events import ArgumentsDelta, ArgumentsStarted, ReasoningDelta, TextDelta
-from ...items import Item, Message, Native, Reasoning
+from ...items import Call, Item, Message, Native, Reasoning
 from ...jsontext import Json, JsonObject
 from ...model import FinishReason
 from ..failures import error_in
@@ -83,6 +83,10 @@ class _Call:
         self.pieces: list[str] = []
         self.extra: Json = None
 
+    def item(self, model: str) -> Call:
+        native = Native("chat", {"extra_content": self.extra}, model) if self.extra else None
+        return Call(self.id, self.name, "".join(self.pieces), False, native)
+
 
 class ChatReader(Reader):
     _skim = msgspec.json.Decoder(_Chunk)
@@ -148,21 +152,13 @@ class ChatReader(Reader):
             jsontext.decode(
                 jsontext.encode((message, [call.extra for call in self._calls]))
             )  # Limits the depth.
-        message["tool_calls"] = [
-            {
-                "id": call.id,
-                "function": {"name": call.name, "arguments": "".join(call.pieces)},
-                "extra_content": call.extra,
-            }
-            for call in self._calls
-        ]
         thoughts = "".join(self._thoughts)
         items: list[Item] = []
         if self._thoughts_field == "content":
             items.append(Reasoning(thoughts, Native("chat", {"field": "content"}, self._model)))
         else:
             message[self._thoughts_field] = thoughts
-        items += read_assistant(message, self._model)
+        items += read_assistant(message, [call.item(self._model) for call in self._calls], self._model)
         return [item for item in items if type(item) is not Message or item.content or self._others]
 
     def _take_envelope(self, chunk: _Chunk, payload: bytes) -> None:

@@ -12,7 +12,7 @@ from ...model import FinishReason
 from ...usage import Usage
 from ..failures import error_in
 from ..reader import Reader, read_cost, refuse_too_many
-from ..shapes import RAW_ARGUMENTS, count, json_text, mapping, mappings, string
+from ..shapes import RAW_ARGUMENTS, count, json_text, mapping, mappings, shallow, string
 from .history import read_blocks
 
 
@@ -26,6 +26,7 @@ class _Event(msgspec.Struct, gc=False):
     type: str = ""
     index: int = 0
     delta: _Delta | str | None = None
+    content_block: Any = None
 
 
 _FINISHES: dict[str, FinishReason] = {
@@ -85,7 +86,7 @@ class MessagesReader(Reader):
                 else:
                     self._take_delta(index, delta, payload)
             elif kind == "content_block_start":
-                self._open(index, mapping(jsontext.decode(payload).get("content_block")))
+                self._open(index, shallow(mapping(event.content_block), payload))
             elif kind == "message_start":
                 self._take_message(mapping(jsontext.decode(payload).get("message")))
             elif kind == "message_delta":

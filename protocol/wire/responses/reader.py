@@ -5,6 +5,7 @@ The best copy of an item is that of its own `done` event; then that of the last 
 its deltas add up to.
 """
 
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -12,12 +13,12 @@ import msgspec
 from msgspec import Raw
 
 from ... import jsontext
-from ...events import ArgumentsDelta, ArgumentsStarted, ReasoningDelta, TextDelta
+from ...events import ArgumentsDelta, ArgumentsStarted, Event, ReasoningDelta, TextDelta
 from ...items import Call, Item, Message, Reasoning, Refusal
 from ...jsontext import Json, JsonObject
 from ..failures import error_in
 from ..reader import Reader, read_usage, refuse_too_many
-from ..shapes import json_text, mapping, string
+from ..shapes import is_object, json_text, mapping, shallow, string
 from .history import read_item
 
 
@@ -25,7 +26,7 @@ class _Event(msgspec.Struct, gc=False):
     type: str = ""
     output_index: int | None = None
     delta: Any = None
-    item: Raw = Raw()
+    item: Any = None
     response: Raw = Raw()
 
 
@@ -43,29 +44,37 @@ _skim_outcome = msgspec.json.Decoder(_Outcome).decode
 
 _TEXT = "response.output_text.delta"
 _ARGUMENTS = "response.function_call_arguments.delta"
+_SUMMARY = "response.reasoning_summary_text.delta"
 _REFUSAL = "response.refusal.delta"
 _KIND_OF_DELTA = {
     _TEXT: "message",
     "response.content_part.delta": "message",
     _REFUSAL: "message",
     _ARGUMENTS: "function_call",
-    "response.reasoning_summary_text.delta": "reasoning",
+    _SUMMARY: "reasoning",
     "response.reasoning_text.delta": "reasoning",
     "response.reasoning.delta": "reasoning",
 }
-_DELTA_EVENTS = {"message": TextDelta, "function_call": ArgumentsDelta, "reasoning": ReasoningDelta}
+_Deltas = tuple[str | None, Callable[[str, int], Event]]
+_NO_DELTAS: _Deltas = (None, TextDelta)
+_USUAL_DELTAS: dict[str, _Deltas] = {
+    "message": (_TEXT, TextDelta),
+    "function_call": (_ARGUMENTS, ArgumentsDelta),
+    "reasoning": (_SUMMARY, ReasoningDelta),
+}
 _ENDINGS = {"response.completed", "response.incomplete", "response.failed", "response.done"}
 
 
 class _Slot:
     """One item of the output."""
 
-    __slots__ = ("index", "is_refusal", "item", "kind", "opening", "pieces")
+    __slots__ = ("event", "index", "is_refusal", "item", "kind", "opening", "pieces", "usual")
 
     def __init__(self, index: int, opening: JsonObject) -> None:
         self.index = index
         self.opening = opening
         self.kind = string(opening.get("type"))
+        self.usual, self.event = _USUAL_DELTAS.get(self.kind, _NO_DELTAS)
         self.pieces: list[str] = []
         self.is_refusal = False
         self.item: Item | None = None
@@ -76,7 +85,12 @@ class _Slot:
             return Message("assistant", (Refusal(text),) if self.is_refusal else text)
         if self.kind == "reasoning":
             return Reasoning(text)
-        return read_item({**self.opening, "arguments": text} if text else self.opening, model)
+        if self.kind != "function_call":
+            return read_item(self.opening, model)
+        # Nothing said that the call was over, so only its arguments can.
+        arguments = text or json_text(self.opening.get("arguments"))
+        status = "completed" if is_object(arguments) else "incomplete"
+        return read_item({**self.opening, "arguments": arguments, "status": status}, model)
 
 
 class ResponsesReader(Reader):
@@ -92,16 +106,15 @@ class ResponsesReader(Reader):
         emit, slot_at = self._events.append, self._by_index.get
         for event, payload in zip(events, payloads, strict=True):
             kind, delta = event.type, event.delta
-            if kind == _TEXT and (slot := slot_at(event.output_index)) and slot.kind == "message":
-                if type(delta) is str and delta:
-                    slot.pieces.append(delta)
-                    emit(TextDelta(delta, slot.index))
+            if type(delta) is str and (slot := slot_at(event.output_index)) and kind == slot.usual and delta:
+                slot.pieces.append(delta)
+                emit(slot.event(delta, slot.index))
             elif kind in _KIND_OF_DELTA:
                 self._take_delta(event, payload)
             elif kind == "response.output_item.added":
-                self._open(event.output_index, _decoded(event.item))
+                self._open(event.output_index, shallow(mapping(event.item), payload))
             elif kind == "response.output_item.done":
-                self._close(event.output_index, _decoded(event.item))
+                self._close(event.output_index, shallow(mapping(event.item), payload))
             elif kind in _ENDINGS:
                 self._end(kind.removeprefix("response."), bytes(event.response) or b"{}")
                 return
@@ -126,7 +139,7 @@ class ResponsesReader(Reader):
             if event.type == _REFUSAL:
                 slot.is_refusal = True
             else:
-                self._events.append(_DELTA_EVENTS[kind](delta, slot.index))
+                self._events.append(slot.event(delta, slot.index))
 
     def _slot_by_id(self, index: int | None, kind: str, payload: bytes) -> _Slot:
         """For servers, such as llama.cpp, that do not number their items or do not announce them."""
@@ -195,7 +208,7 @@ class ResponsesReader(Reader):
             self._finish = "content_filter" if reason == "content_filter" else "length"
         output = outcome.output or []
         if len(output) > len(self._slots) or not all(slot.item for slot in self._slots):
-            self._fill_in([_decoded(raw) for raw in output])
+            self._fill_in([mapping(jsontext.decode(bytes(raw))) for raw in output])
         self.done = True
 
     def _fill_in(self, output: list[JsonObject]) -> None:
@@ -214,10 +227,6 @@ class ResponsesReader(Reader):
                 slot = self._open(index, data)
             if slot.item is None:
                 self._settle(slot, read_item(data, self._model))
-
-
-def _decoded(raw: Raw) -> JsonObject:
-    return mapping(jsontext.decode(bytes(raw)))
 
 
 def _name(item: JsonObject) -> str:
