@@ -143,3 +143,10 @@ def refuse_unknown(names: Iterable[str]) -> None:
             close = difflib.get_close_matches(name, OPTION_NAMES, 1)
             advice = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(OPTION_NAMES)}"
             raise UsageError(f"tools have no option {name!r}: {advice}")
+
+
+def refuse_misspelt(owner: str, attributes: Iterable[str]) -> None:
+    """A subclass may have any attributes, but a slip in the name of this one would leave it unguarded."""
+    for name in attributes:
+        if name != "require_approval" and re.fullmatch(r"(requires?|needs?)_approvals?", name):
+            raise UsageError(f"{owner} has {name!r}, which is no option: did you mean 'require_approval'?")

@@ -21,7 +21,7 @@ from ..shapes.members import read_docstring
 from . import signature
 from .building import Built, build
 from .direct import invoke
-from .options import OPTION_NAMES, Behaviour, Options, ToolOptions, refuse_unknown
+from .options import OPTION_NAMES, Behaviour, Options, ToolOptions, refuse_misspelt, refuse_unknown
 
 P = ParamSpec("P", default=...)
 ResultT = TypeVar("ResultT", default=Any)
@@ -90,6 +90,7 @@ class Tool(Generic[P, ResultT, ReturnT_co]):
             for it in OPTION_NAMES
             if it in vars(self) or not isinstance(getattr(cls, it, _Option()), _Option)
         ]
+        refuse_misspelt(cls.__name__, [name for name in dir(self) if not name.startswith("_")])
         options = {"name": re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()}
         options |= {name: getattr(self, name) for name in given}
 
