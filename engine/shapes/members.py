@@ -28,7 +28,7 @@ class Member:
     name: str
     attribute: str
     is_required: bool
-    default: Any = NOTHING
+    default: Any
     is_computed: bool = False
     description: str | None = None
     validator: Any = None
@@ -76,7 +76,7 @@ def _declared(cls: Any) -> Iterator[Member]:
             is_required = mark is typing.Required or (
                 mark is not typing.NotRequired and name in cls.__required_keys__
             )
-            yield Member(name, name, name, is_required)
+            yield Member(name, name, name, is_required, NOTHING)
     elif issubclass(cls, msgspec.Struct):
         for info in msgspec.structs.fields(cls):
             default = NOTHING if info.default is msgspec.NODEFAULT else info.default
