@@ -91,7 +91,7 @@ class Link:
         if self._tls is None or not data:
             return data
         self._incoming.write(data)
-        records = []
+        records: list[bytes] = []
         try:
             while self._incoming.pending:
                 if not (record := self._tls.read(_TLS_RECORD)):

@@ -165,7 +165,7 @@ class Gate:
             pause = error.retry_after or 0.0
             self._give_up(model, error)
         else:
-            pause = retries.cooldown(error, strikes, is_alone=self._in_flight == 1)
+            pause = retries.cooldown(error, strikes, is_alone=self._in_flight == 1 and not self._lines)
         self._paused_until = max(self._paused_until, now + pause)
         self._width.refused(pause)
 

@@ -40,10 +40,13 @@ def retry_delay(error: ProviderError, failures: Sequence[ProviderError], max_ret
 
 def cooldown(error: ProviderError, strikes: int, *, is_alone: bool) -> float:
     """For everyone. `strikes` counts the pauses since a request was last answered, this one included."""
-    if error.retry_after:
-        seconds = error.retry_after
+    if error.retry_after is not None:
+        seconds = max(error.retry_after, 0.01)
+        if strikes > 2 and not is_alone:
+            # Some servers always name the same short time. Much work is lost if we give up too soon.
+            seconds = max(seconds, min(seconds * 8.0 ** min(strikes - 2, 5), 60))
     elif strikes == 1 and not is_alone:
-        # Others are being served, so narrowing may be all that it takes.
+        # Narrowing may be all that it takes.
         seconds = 0.1
     else:
         # Four of these outlast a per-minute quota.

@@ -21,7 +21,7 @@ FUTILE_NARROWINGS = 8
 class Width:
     def __init__(self, most: int) -> None:
         self.allowed = self._most = most
-        self._taken = most
+        self._taken = 0
         self._step = 1
         self._is_held = False
         self._held_since = self._pause = 0.0
@@ -31,10 +31,12 @@ class Width:
 
     def begin_episode(self, in_flight: int, now: float) -> None:
         """The server has begun to refuse. `in_flight` includes the first request that it refused."""
-        if not self._narrowings:
-            self._before_narrowings = in_flight
-        self._narrowings += 1
-        self._taken, self._step, self._clean_answers = in_flight, 1, 0
+        if in_flight <= self._taken:
+            # It took this many last time.
+            if not self._narrowings:
+                self._before_narrowings = self._taken
+            self._narrowings, self._clean_answers = self._narrowings + 1, 0
+        self._taken, self._step = in_flight, 1
         if not self._is_held:
             self._is_held, self._held_since, self._answers, self._pause = True, now, 0, 0.0
 

@@ -182,14 +182,17 @@ async def test_silence_is_a_read_timeout(open_client, tls, sent):
 
 
 async def test_a_slow_reader_is_not_timed_out(open_client):
-    async with serve(answering(CHUNKED + chunk(b"a"), LAST_CHUNK)) as server, open_client() as client:
-        async with client.stream("GET", server.url, timeout=0.2) as response:
-            await trio.sleep(0.35)
-            assert await response.aread() == b"a"
+    async with (
+        serve(answering(CHUNKED + chunk(b"a"), LAST_CHUNK)) as server,
+        open_client() as client,
+        client.stream("GET", server.url, timeout=0.2) as response,
+    ):
+        await trio.sleep(0.35)
+        assert await response.aread() == b"a"
 
 
 async def test_a_server_that_never_reads_times_out_the_write_or_the_handshake(open_client):
-    async with serve(lambda peer: trio.sleep_forever()) as server, open_client() as client:
+    async with serve(lambda peer: trio.Event().wait()) as server, open_client() as client:
         with pytest.raises(httpx.WriteTimeout):
             await client.post(server.url, content=LARGE * 8, timeout=httpx.Timeout(10, write=0.05))
         with pytest.raises(httpx.ConnectTimeout):
