@@ -26,7 +26,6 @@ from terzetto.protocol import notices
 from terzetto.testing import Reply, ScriptedModel, call
 from tests.scenes import add, collect, errors, nap, outline, run
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
 
 OVERLOADED = ProviderError("overloaded", status=503, failure="transient")
 
@@ -38,7 +37,7 @@ async def count(ctx: Context):
     yield 2
 
 
-async def test_every_view_can_be_read_during_and_after_the_run():
+async def test_every_view_can_be_read_during_and_after_the_run(autojump_clock):
     model = ScriptedModel([Reasoning("Let me count"), "One moment.", call("count")], "It is 2.")
     async with open_engine(model) as engine, engine.open_run(Agent("m", tools=[count]), "go") as live:
         during = await collect(live.events())
@@ -66,7 +65,7 @@ async def test_every_view_can_be_read_during_and_after_the_run():
         ).items()
 
 
-async def test_a_subscriber_can_leave_and_rejoin_and_the_run_goes_on():
+async def test_a_subscriber_can_leave_and_rejoin_and_the_run_goes_on(autojump_clock):
     model = ScriptedModel(call("nap", seconds=5), "ok")
     async with open_engine(model) as engine:
         live = await engine.spawn(Agent("m", tools=[nap]), "go")
@@ -82,7 +81,7 @@ def chatty(rounds):
     return ScriptedModel(*[["word " * 200, call("nap", seconds=n + 1)] for n in range(rounds)], "ok")
 
 
-async def test_a_stalled_subscriber_gets_an_error_and_holds_nobody_up():
+async def test_a_stalled_subscriber_gets_an_error_and_holds_nobody_up(autojump_clock):
     async with open_engine(chatty(20)) as engine:
         live = await engine.spawn(Agent("m", tools=[nap]), "go", replay=Replay(limit=100))
         stalled = live.events()
@@ -93,7 +92,7 @@ async def test_a_stalled_subscriber_gets_an_error_and_holds_nobody_up():
         assert len(live._broadcaster._log) < 400
 
 
-async def test_a_log_can_keep_only_what_is_unread():
+async def test_a_log_can_keep_only_what_is_unread(autojump_clock):
     async with open_engine(chatty(5)) as engine:
         live = await engine.spawn(Agent("m", tools=[nap]), "go", replay=Replay(keep="unread"))
         seen = await collect(live.events())
@@ -102,7 +101,7 @@ async def test_a_log_can_keep_only_what_is_unread():
         assert late == seen[-len(late) :]
 
 
-async def test_backpressure_holds_the_stream_back_but_not_cancellation():
+async def test_backpressure_holds_the_stream_back_but_not_cancellation(autojump_clock):
     model = chatty(5)
     async with open_engine(model) as engine, engine.open_run(Agent("m", tools=[nap]), "go") as live:
         async with live.backpressure(lag=10):
@@ -113,7 +112,7 @@ async def test_backpressure_holds_the_stream_back_but_not_cancellation():
 
 
 class TestRetries:
-    async def test_a_failed_attempt_is_retracted_and_the_next_model_answers(self):
+    async def test_a_failed_attempt_is_retracted_and_the_next_model_answers(self, autojump_clock):
         half = Reply(
             "Wrong start", call("add", a=1, b=1), delay=1, error=ProviderError("cut", failure="transient")
         )
@@ -132,14 +131,16 @@ class TestRetries:
         assert outline(result.conversation.items) == ["user: go", "assistant: Right."]
         assert (result.usage.requests, result.usage.unknown_requests, result.usage.tool_calls) == (3, 1, 0)
 
-    async def test_the_timeout_starts_again_for_each_attempt(self):
+    async def test_the_timeout_starts_again_for_each_attempt(self, autojump_clock):
         model = ScriptedModel(
             Reply("slow", delay=11), Reply(call("add", a=1, b=1), delay=9), Reply("ok", delay=9)
         )
         result = await run(model, Agent("m", tools=[add], limits=Limits(request_timeout=10)))
         assert (result.text, result.usage.requests) == ("ok", 3)
 
-    async def test_an_error_is_plain_reaches_every_view_and_leaves_a_conversation_to_resume(self):
+    async def test_an_error_is_plain_reaches_every_view_and_leaves_a_conversation_to_resume(
+        self, autojump_clock
+    ):
         model = ScriptedModel(call("add", a=1, b=1), ProviderError("bad key", status=401), "Two.")
         agent = Agent("m", tools=[add])
         async with open_engine(model) as engine:
@@ -152,7 +153,7 @@ class TestRetries:
             result = await engine.run(agent, conversation=partial.conversation)
         assert outline(result.conversation.items) == ["user: go", "call add", "output 2", "assistant: Two."]
 
-    async def test_an_error_that_the_block_never_saw_is_raised_when_it_ends(self):
+    async def test_an_error_that_the_block_never_saw_is_raised_when_it_ends(self, autojump_clock):
         async with open_engine(ScriptedModel(ProviderError("no"))) as engine:
             with pytest.raises(ProviderError):
                 async with engine.open_run(Agent("m"), "go"):
@@ -160,7 +161,7 @@ class TestRetries:
 
 
 class TestSteering:
-    async def test_messages_enter_once_in_order_and_never_between_a_call_and_its_output(self):
+    async def test_messages_enter_once_in_order_and_never_between_a_call_and_its_output(self, autojump_clock):
         model = ScriptedModel(call("nap", seconds=10), Reply("First.", delay=10), "Second.")
         async with open_engine(model) as engine, engine.open_run(Agent("m", tools=[nap]), "go") as live:
             await trio.sleep(5)
@@ -177,7 +178,7 @@ class TestSteering:
             *("assistant: First.", "user: b", "assistant: Second."),
         ]
 
-    async def test_an_accepted_message_survives_cancellation(self):
+    async def test_an_accepted_message_survives_cancellation(self, autojump_clock):
         model, agent = ScriptedModel(call("nap", seconds=10), "ok"), Agent("m", tools=[nap])
         async with open_engine(model) as engine:
             async with engine.open_run(agent, "go") as live:
@@ -187,7 +188,9 @@ class TestSteering:
             await engine.run(agent, conversation=saved)
         assert outline(model.requests[1].items) == ["user: go", "call nap", "error", "user: and this"]
 
-    async def test_an_interrupt_ends_foreground_work_and_steering_starts_the_next_request(self):
+    async def test_an_interrupt_ends_foreground_work_and_steering_starts_the_next_request(
+        self, autojump_clock
+    ):
         model = ScriptedModel([call("nap", seconds=1), call("nap", seconds=99)], call("add", a=1, b=1), "ok")
         async with open_engine(model) as engine, engine.open_run(Agent("m", tools=[nap, add]), "go") as live:
             await trio.sleep(2)
@@ -203,7 +206,7 @@ class TestSteering:
             "output 2",
         ]
 
-    async def test_an_interrupt_alone_stops_the_run_and_keeps_what_was_shown(self):
+    async def test_an_interrupt_alone_stops_the_run_and_keeps_what_was_shown(self, autojump_clock):
         async with open_engine(ScriptedModel(Reply("Once upon", delay=99))) as engine:
             live = await engine.spawn(Agent("m"), "go")
             await trio.sleep(1)
@@ -213,7 +216,7 @@ class TestSteering:
 
 
 class TestCancellation:
-    async def test_finished_results_stay_and_the_next_turn_works(self):
+    async def test_finished_results_stay_and_the_next_turn_works(self, autojump_clock):
         ticks, cleaned = [], []
 
         @tool
@@ -239,7 +242,9 @@ class TestCancellation:
         assert outline(model.requests[1].items)[3:] == ["output 3", "error", "user: next"]
 
     @pytest.mark.parametrize(("input", "second"), [(None, "output slept 1"), ("never mind", "error")])
-    async def test_a_call_that_had_not_started_runs_on_a_resume_but_not_after_new_input(self, input, second):
+    async def test_a_call_that_had_not_started_runs_on_a_resume_but_not_after_new_input(
+        self, input, second, autojump_clock
+    ):
         model = ScriptedModel([call("nap", seconds=9), call("nap", seconds=1)], "ok")
         agent = Agent("m", tools=[nap], limits=Limits(concurrency=1))
         async with open_engine(model) as engine:
@@ -248,7 +253,7 @@ class TestCancellation:
             await engine.run(agent, input, conversation=live.conversation)
         assert outline(model.requests[1].items)[3:5] == ["error", second]
 
-    async def test_a_request_cut_short_counts_as_unknown_and_its_text_is_kept(self):
+    async def test_a_request_cut_short_counts_as_unknown_and_its_text_is_kept(self, autojump_clock):
         model = ScriptedModel(call("add", a=1, b=2), Reply("It is", delay=9), "It is 3.")
         agent = Agent("m", tools=[add])
         async with open_engine(model) as engine:
@@ -259,7 +264,7 @@ class TestCancellation:
             assert (await engine.run(agent, conversation=live.conversation)).text == "It is 3."
         assert outline(model.requests[2].items)[-2:] == ["assistant: It is", f"user: {notices.ANSWER_AGAIN}"]
 
-    async def test_the_callers_scope_cancels_the_whole_tree(self):
+    async def test_the_callers_scope_cancels_the_whole_tree(self, autojump_clock):
         child = Agent("child", name="child", tools=[nap])
         model = ScriptedModel(
             by_model={"m": [call("child", prompt="go"), "waiting"]},
@@ -272,7 +277,7 @@ class TestCancellation:
             await trio.sleep(1000)
         assert (scope.cancelled_caught, len(model.requests)) == (True, asked)
 
-    async def test_nothing_is_sent_under_a_scope_that_is_already_cancelled(self):
+    async def test_nothing_is_sent_under_a_scope_that_is_already_cancelled(self, autojump_clock):
         model = ScriptedModel("ok")
         async with open_engine(model) as engine:
             with trio.CancelScope() as scope:
@@ -283,7 +288,7 @@ class TestCancellation:
     @pytest.mark.parametrize(
         "error", [KeyError(1), KeyboardInterrupt(), ExceptionGroup("mine", [KeyError(1)])]
     )
-    async def test_what_a_block_raises_comes_out_bare(self, error):
+    async def test_what_a_block_raises_comes_out_bare(self, error, autojump_clock):
         with pytest.raises(type(error)) as caught:
             async with (
                 open_engine(ScriptedModel(Reply("a", delay=9))) as engine,
@@ -292,7 +297,7 @@ class TestCancellation:
                 raise error
         assert caught.value is error
 
-    async def test_so_does_a_keyboard_interrupt_in_a_tool(self):
+    async def test_so_does_a_keyboard_interrupt_in_a_tool(self, autojump_clock):
         @tool
         async def pressed() -> None:
             raise KeyboardInterrupt
@@ -301,7 +306,7 @@ class TestCancellation:
             await run(ScriptedModel(call("pressed")), Agent("m", tools=[pressed]))
 
 
-async def test_a_spawned_run_has_its_callers_contextvars_and_ends_with_the_engine():
+async def test_a_spawned_run_has_its_callers_contextvars_and_ends_with_the_engine(autojump_clock):
     user = contextvars.ContextVar("user")
 
     @tool
