@@ -129,9 +129,13 @@ class Mailbox(Generic[T]):
         receive = self._receive.receive_nowait
         return [receive() for _ in range(self._receive.statistics().current_buffer_used)]
 
-    async def receive(self) -> list[T]:
-        """Wait for a message, and take all that have come with it."""
-        return [await self._receive.receive(), *self.drain()]
+    async def receive(self, until: float | None = None) -> list[T]:
+        """Wait for a message or a deadline, and take all that have come."""
+        if until is None:
+            return [await self._receive.receive(), *self.drain()]
+        with trio.move_on_at(until):
+            return await self.receive()
+        return self.drain()
 
 
 async def command(mailbox: Mailbox[Message], body: Deliver | SendToTask | CancelTask | Interrupt) -> bool:

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 
 from attrs import evolve, frozen
 
-from ..protocol import notices, routes
+from ..protocol import acceptance, notices, routes
 from ..protocol.calls import CallState
-from ..protocol.entries import Entry, Finished, Joined
+from ..protocol.entries import Answered, Began, Entry, Finished, Input, Joined
 from ..protocol.errors import InvalidJournal, PromptRejected
-from ..protocol.hooks import UserPromptSubmit
+from ..protocol.hooks import SessionStart, UserPromptSubmit
 from ..protocol.items import Item, Message
 from ..protocol.ledger import BUDGET, Ledger
 from ..protocol.pending import Answer
+from .scribe import Scribe
 from .seat import Seat, fold
 from .tree import Tree
 
@@ -102,3 +103,36 @@ def check_children(tree: Tree, ledger: Ledger) -> None:
             raise InvalidJournal(
                 f"the journal of {routes.identify(tree.id, route)!r}, which is paused, is missing"
             )
+
+
+def accept_answers(seat: Seat, answers: tuple[Answer, ...]) -> list[Answered]:
+    if not answers:
+        return []
+    tree = seat.tree
+    accepted = acceptance.accept(answers, seat.ledger, now=tree.now(), signer=tree.signer, check=tree.check)
+    return [Answered(answer) for answer in accepted]
+
+
+async def begin(seat: Seat, scribe: Scribe, opening: Opening) -> None:
+    """Journal the start of a run. If this raises, nothing has been."""
+    ledger, spec = seat.ledger, seat.spec
+    if spec.hooks:
+        has_approval = bool(spec.approvals) or any(tool.approval for tool in spec.tools.values())
+        await seat.hook(SessionStart(bool(spec.tools), has_approval, seat.tree.writer is not None))
+    is_new_input = opening.input_key not in ledger.keys and not opening.is_repeat(ledger)
+    items = await screen(seat, opening.items) if is_new_input else ()
+    answers = accept_answers(seat, opening.answers)
+
+    entries = list(settle_accounts(seat.tree, ledger))
+    if opening.moves_on(ledger):
+        entries += [broken_off(state) for state in ledger.open.values() if not (state.pending or state.below)]
+    # Input comes first, so that a journal which has a run's key also has its input.
+    if items:
+        entries.append(Input(items, opening.input_key))
+    entries.append(Began(spec.name, seat.tree.now(), opening.is_fresh(ledger), opening.run_key))
+    for entry in (*entries, *answers):
+        scribe.record(entry)
+    if ledger.pendings:
+        scribe.report_pendings()
+    if not seat.parent:
+        seat.tree.start_clock(ledger)

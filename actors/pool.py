@@ -13,11 +13,11 @@ _CALLS_PER_TICK = 128
 
 
 class Pool:
-    __slots__ = ("_inbox", "_line", "_nursery", "_scope", "_seat")
+    __slots__ = ("_inbox", "_line", "_scope", "_seat", "is_stopping")
 
-    def __init__(self, seat: Seat, nursery: trio.Nursery) -> None:
+    def __init__(self, seat: Seat) -> None:
         self._seat = seat
-        self._nursery = nursery
+        self.is_stopping = False
         self._line: Line | None = None
         self._inbox: Mailbox[list[Job]] = Mailbox()
         self._scope: trio.CancelScope | None = None
@@ -26,13 +26,13 @@ class Pool:
         self._inbox.post(jobs)
         if self._scope is None:
             self._scope = trio.CancelScope()
-            self._nursery.start_soon(self._run, self._scope, name="terzetto pool")
+            self._seat.nursery.start_soon(self._run, self._scope, name="terzetto pool")
 
-    def stop(self) -> bool:
-        """Cancel every call in the pool. If this returns True, `PoolStopped` follows when they are gone."""
+    def stop(self) -> None:
+        """Cancel every call in the pool. `PoolStopped` follows when they are gone, if it was running."""
         if self._scope:
             self._scope.cancel()
-        return self._scope is not None
+            self.is_stopping = True
 
     async def _run(self, scope: trio.CancelScope) -> None:
         with scope:

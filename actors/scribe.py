@@ -18,6 +18,7 @@ from ..protocol.steps import value_of
 from .alarms import Alarms
 from .job import Job
 from .seat import Seat
+from .tasks import Tasks
 
 
 class Scribe:
@@ -35,6 +36,13 @@ class Scribe:
         self._alarms = alarms
         self.jobs: dict[str, Job] = {}
         self.unannounced: list[Pending] = []
+
+    @property
+    def tasks(self) -> Tasks:
+        """Made on first use, as most loops have none."""
+        if self._seat.tasks is None:
+            self._seat.tasks = Tasks(self._seat, self._alarms, self.record)
+        return self._seat.tasks
 
     def record(self, entry: e.Entry) -> None:
         seat, ledger = self._seat, self._seat.ledger
@@ -64,11 +72,11 @@ class Scribe:
             case e.Paused(pending):
                 if pending.id not in ledger.pendings and self._is_under_way(pending.id):
                     seat.record(entry)
-                    self.announce(pending)
+                    self._announce(pending)
             case e.Reopened(pending_id):
                 if pending_id in ledger.answers and self._is_under_way(pending_id):
                     seat.record(entry)
-                    self.announce(ledger.pendings[pending_id], entry)
+                    self._announce(ledger.pendings[pending_id], entry)
             case e.Answered(answer):
                 if answer.id in ledger.awaited:
                     seat.record(entry)
@@ -78,7 +86,7 @@ class Scribe:
             case e.Withdrawn():
                 if ids := tuple(each for each in entry.ids if each in ledger.awaited):
                     seat.record(e.Withdrawn(ids))
-                    self.withdraw(ids)
+                    self._withdraw(ids)
             case _:
                 seat.record(entry)
 
@@ -91,7 +99,7 @@ class Scribe:
         awaited = seat.ledger.awaited_by(state) if state.pending or state.below else ()
         seat.record(entry)
         if awaited:
-            self.withdraw(awaited)
+            self._withdraw(awaited)
         self._stopped(state)
         if not seat.tree.broadcaster:
             return
@@ -110,7 +118,16 @@ class Scribe:
         if job := self.jobs.get(key):
             job.notify()
 
-    def announce(self, pending: Pending, as_entry: e.Entry | None = None) -> None:
+    def report_pendings(self) -> None:
+        """At the start of a run. A crash may have come between this journal's entries and its parent's."""
+        ledger = self._seat.ledger
+        for pending in ledger.awaited.values():
+            self._announce(pending)
+        over = ledger.pendings.keys() - ledger.awaited.keys() - ledger.answers.keys()
+        if over and self._seat.parent:
+            self._withdraw(tuple(sorted(over)))
+
+    def _announce(self, pending: Pending, as_entry: e.Entry | None = None) -> None:
         if parent := self._seat.parent:
             parent.post(as_entry or e.Paused(pending))
             return
@@ -126,7 +143,7 @@ class Scribe:
                 seat.publish(PendingOpened(signer.signed(pending) if signer else pending))
         self.unannounced = []
 
-    def withdraw(self, ids: tuple[str, ...]) -> None:
+    def _withdraw(self, ids: tuple[str, ...]) -> None:
         if parent := self._seat.parent:
             parent.post(e.Withdrawn(ids))
         else:

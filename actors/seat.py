@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
+import trio
+
 from ..protocol import routes
 from ..protocol.entries import Entry
 from ..protocol.errors import InvalidJournal
@@ -41,6 +43,7 @@ class Seat:
         "ledger",
         "mailbox",
         "memo",
+        "nursery",
         "origin",
         "parent",
         "plan",
@@ -68,6 +71,7 @@ class Seat:
         self.ledger = ledger or fold(self._entries, tree.id, origin.route)
         self.mailbox: Mailbox[Message] = Mailbox()
         self.memo: dict[Any, Any] = {}
+        self.nursery: trio.Nursery  # The loop's, while it runs.
         self.plan: Plan | None = None
         self.tasks: Tasks | None = None
         # Ahead of the ledger's copy by whatever is in the mailbox, so that a change shows at once.

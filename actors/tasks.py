@@ -11,10 +11,11 @@ import trio
 
 from ..protocol import notices
 from ..protocol.calls import CallState
-from ..protocol.entries import Admitted, Backgrounded, Entry, Finished, Sent
+from ..protocol.entries import Admitted, Backgrounded, Dismissed, Entry, Finished, Sent
 from ..protocol.errors import Refused
 from ..protocol.items import text_of
 from ..protocol.jsontext import Json
+from ..protocol.ledger import LOOP
 from .alarms import Alarms
 from .job import MAX_UNREAD_MESSAGES, Job
 from .mailbox import TaskExited
@@ -29,11 +30,8 @@ _STARTS_PER_TICK = 64
 class Tasks:
     """Belongs to the loop, which calls it between messages."""
 
-    def __init__(
-        self, seat: Seat, nursery: trio.Nursery, alarms: Alarms, record: Callable[[Entry], None]
-    ) -> None:
+    def __init__(self, seat: Seat, alarms: Alarms, record: Callable[[Entry], None]) -> None:
         self._seat = seat
-        self._nursery = nursery
         self._alarms = alarms
         self._record = record
         self._arrivals = itertools.count()
@@ -91,7 +89,7 @@ class Tasks:
         self._count(job, 1)
         if not job.tool.is_subagent:
             job.log = self.logs[job.state.key] = TaskLog(self._seat.spec.tasks, self._seat.tree.now)
-        self._nursery.start_soon(self._run, job, name=job.task_id)
+        self._seat.nursery.start_soon(self._run, job, name=job.task_id)
 
     def _count(self, job: Job, change: int) -> None:
         self._by_kind[job.tool.is_subagent] += change
@@ -147,6 +145,18 @@ class Tasks:
         else:
             self._record(verdict)
         return True
+
+    def dismiss_unwanted(self) -> None:
+        """Between rounds: cancel the tasks if the run is stuck, or has answered and is not to drain them."""
+        ledger = self._seat.ledger
+        is_stuck = ledger.halt is not None and ledger.halt.reason == LOOP
+        has_answered = ledger.silenced or (ledger.has_answered and not ledger.wants_reply)
+        if not ledger.dismissed and (
+            is_stuck or (has_answered and self._seat.spec.tasks.on_run_end == "cancel")
+        ):
+            self._record(Dismissed())
+            for state in [state for state in ledger.open.values() if is_stuck or not state.is_deferred]:
+                self.cancel(state, "The run ended before the task did.")
 
     def send(self, state: CallState, message: Json) -> bool:
         job = self.live.get(state.key)

@@ -1,5 +1,7 @@
 """The events of a run, to `match` on, and their JSON form."""
 
+from typing import Any
+
 import attrs
 
 from .protocol import records

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -34,9 +35,11 @@ class Host:
         intercept: Callable[[AgentSpec], AgentSpec] | None,
     ) -> None:
         self._provider = provider
-        self._resources = resources
         self._intercept = intercept
-        self._models: dict[Provider, Model] = {}
+        # Bounded, since a provider for each tenant's key is normal.
+        self._connect: Callable[[Provider], Model] = functools.lru_cache(1024)(
+            lambda it: it.connect(resources)
+        )
         self._epoch = time.time() - trio.current_time()
         self.threads = trio.CapacityLimiter(threads)
         self.signer = signer
@@ -57,9 +60,7 @@ class Host:
         provider = (
             provider or agent.provider or (parent.source.provider if parent else self._default_provider())
         )
-        if provider not in self._models:
-            self._models[provider] = provider.connect(self._resources)
-        spec = agent._blueprint.compile(provider, self._models[provider], parent)
+        spec = agent._blueprint.compile(provider, self._connect(provider), parent)
         if self._intercept:
             spec = self._intercept(spec)
         if budget.cost is not None and isinstance(spec.plan, Plan):

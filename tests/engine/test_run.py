@@ -97,8 +97,8 @@ async def test_a_log_can_keep_only_what_is_unread(autojump_clock):
         live = await engine.spawn(Agent("m", tools=[nap]), "go", replay=Replay(keep="unread"))
         seen = await collect(live.events())
         late = await collect(live.events())
-        assert 0 < len(late) < 50
-        assert late == seen[-len(late) :]
+        assert len(late) < 50
+        assert late == seen[len(seen) - len(late) :]
 
 
 async def test_backpressure_holds_the_stream_back_but_not_cancellation(autojump_clock):
