@@ -32,6 +32,7 @@ class Loop:
         self._scribe = Scribe(seat, self._alarms)
         self._record = self._scribe.record
         self._desk = Desk(seat, self._scribe, self._interrupt)
+        self._inbox = None if seat.parent else seat.tree.inbox
         self._pool: Pool | None = None
         self._turn: trio.CancelScope | None = None
         self._is_interrupting = False
@@ -83,6 +84,8 @@ class Loop:
                 self._handle(message)
             if self._error:
                 raise self._error
+            if self._inbox and self._inbox.letters:
+                self._inbox.take(await self._inbox.screened(seat), seat, self._record)
             self._alarms.ring()
             owed = self._do_what_is_owed()
             if self._desk.owes_word:
@@ -119,6 +122,8 @@ class Loop:
             case m.PoolStopped():
                 assert self._pool
                 self._pool.is_stopping = False
+            case m.Posted():
+                pass
             case _:
                 self._record(message)
 

@@ -121,17 +121,25 @@ async def begin(seat: Seat, scribe: Scribe, opening: Opening) -> None:
         await seat.hook(SessionStart(bool(spec.tools), has_approval, seat.tree.writer is not None))
     is_new_input = opening.input_key not in ledger.keys and not opening.is_repeat(ledger)
     items = await screen(seat, opening.items) if is_new_input else ()
+    inbox = None if seat.parent else seat.tree.inbox
+    letters = await inbox.screened(seat) if inbox else []
     answers = accept_answers(seat, opening.answers)
 
-    entries = list(settle_accounts(seat.tree, ledger))
+    for entry in list(settle_accounts(seat.tree, ledger)):
+        scribe.record(entry)
+    is_fresh = opening.is_fresh(ledger)
     if opening.moves_on(ledger):
-        entries += [broken_off(state) for state in ledger.open.values() if not (state.pending or state.below)]
+        for state in [state for state in ledger.open.values() if not (state.pending or state.below)]:
+            scribe.record(broken_off(state))
+    if inbox:
+        inbox.take(letters, seat, scribe.record)
     # Input comes first, so that a journal which has a run's key also has its input.
     if items:
-        entries.append(Input(items, opening.input_key))
-    entries.append(Began(spec.name, seat.tree.now(), opening.is_fresh(ledger), opening.run_key))
-    for entry in (*entries, *answers):
-        scribe.record(entry)
+        scribe.record(Input(items, opening.input_key))
+    signer = seat.tree.signer.name if seat.tree.signer and not seat.parent else None
+    scribe.record(Began(spec.name, seat.tree.now(), is_fresh, opening.run_key, signer))
+    for answered in answers:
+        scribe.record(answered)
     if ledger.pendings:
         scribe.report_pendings()
     if not seat.parent:

@@ -40,7 +40,7 @@ class Run(Generic[OutputT]):
         self._tree = execution.tree
         self._broadcaster = execution.tree.broadcaster
         self._ended = trio.Event()
-        self._replied = trio.Event()
+        self._replied: trio.Event | None = None
         self._reply: Result[OutputT] | None = None
         self._error_was_seen = False
         self._tree.on_reply = self._on_reply
@@ -54,12 +54,14 @@ class Run(Generic[OutputT]):
         finally:
             self._tree.on_reply = None
             self._ended.set()
-            self._replied.set()
+            if self._replied:
+                self._replied.set()
 
     def _on_reply(self) -> None:
         self._tree.on_reply = None
         self._reply = self._execution.result_so_far()
-        self._replied.set()
+        if self._replied:
+            self._replied.set()
 
     def _raise_error(self) -> None:
         self._error_was_seen = True
@@ -95,7 +97,11 @@ class Run(Generic[OutputT]):
 
     async def reply(self) -> Result[OutputT]:
         """Wait for the first final answer. The run goes on, for as long as its tasks do."""
-        await self._replied.wait()
+        if not (self._reply or self.done):
+            self._replied = self._replied or trio.Event()
+            await self._replied.wait()
+        if self._reply:
+            await trio.lowlevel.checkpoint()
         return self._reply or await self.result()
 
     # Views.
