@@ -37,9 +37,7 @@ class Host:
         self._provider = provider
         self._intercept = intercept
         # Bounded, since a provider for each tenant's key is normal.
-        self._connect: Callable[[Provider], Model] = functools.lru_cache(1024)(
-            lambda it: it.connect(resources)
-        )
+        self._connect: Callable[..., Model] = functools.lru_cache(1024)(lambda it: it.connect(resources))
         self._epoch = time.time() - trio.current_time()
         self.threads = trio.CapacityLimiter(threads)
         self.signer = signer

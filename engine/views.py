@@ -45,7 +45,7 @@ class View(Generic[T]):
             self._ready = iter(self._read(batch))
         if type(value) is Retracted:
             raise value
-        return value
+        return value  # type: ignore[no-any-return]
 
 
 def at_root(batch: list[Event]) -> list[Event]:
