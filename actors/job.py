@@ -94,12 +94,13 @@ class Job:
             child.forward_mail()
         if self.on_mail:
             self.on_mail()
-        if self._news:
+        if self._news is not None:
             self._news.set()
             self._news = None
 
     async def news(self) -> None:
-        self._news = self._news or trio.Event()
+        if self._news is None:
+            self._news = trio.Event()
         await self._news.wait()
 
     @property

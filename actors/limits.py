@@ -79,6 +79,6 @@ class Place:
         await self.step_aside()
 
     async def _reach_the_front(self) -> None:
-        if self._ahead and not self._ahead.is_set():
+        if self._ahead is not None and not self._ahead.is_set():
             await self._ahead.wait()
         self._ahead = None

@@ -180,8 +180,19 @@ def _outcome(job: Job, rendered: Rendered) -> Finished:
     )
 
 
+def _alone(error: Exception) -> Exception:
+    """A body's nursery wraps what its tasks raise. The model is owed the same words as without one."""
+    if not isinstance(error, ExceptionGroup):
+        return error
+    inner = [_alone(each) for each in error.exceptions]
+    if len(inner) > 1 and all(isinstance(each, ToolError) for each in inner):
+        return ToolError("\n".join(dict.fromkeys(map(str, inner))))
+    return inner[0] if len(inner) == 1 else error
+
+
 async def _fail(job: Job, error: Exception) -> None:
     key, name = job.state.key, job.state.call.name
+    error = _alone(error)
     match error:
         case Waits():
             return

@@ -51,8 +51,8 @@ class Conversation:
 
     @property
     def pending(self) -> list[Pending]:
-        """What is awaited, at any depth."""
-        awaited = self._ledger.awaited.values()
+        """What is awaited, at any depth, in call order."""
+        awaited = sorted(self._ledger.awaited.values(), key=lambda each: routes.call_order(each.id))
         return list(map(self._signer.signed, awaited) if self._signer else awaited)
 
     @property

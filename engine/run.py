@@ -54,13 +54,13 @@ class Run(Generic[OutputT]):
         finally:
             self._tree.on_reply = None
             self._ended.set()
-            if self._replied:
+            if self._replied is not None:
                 self._replied.set()
 
     def _on_reply(self) -> None:
         self._tree.on_reply = None
         self._reply = self._execution.result_so_far()
-        if self._replied:
+        if self._replied is not None:
             self._replied.set()
 
     def _raise_error(self) -> None:
@@ -98,7 +98,8 @@ class Run(Generic[OutputT]):
     async def reply(self) -> Result[OutputT]:
         """Wait for the first final answer. The run goes on, for as long as its tasks do."""
         if not (self._reply or self.done):
-            self._replied = self._replied or trio.Event()
+            if self._replied is None:
+                self._replied = trio.Event()
             await self._replied.wait()
         if self._reply:
             await trio.lowlevel.checkpoint()

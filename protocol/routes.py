@@ -7,6 +7,8 @@ route       "3.0-2.1"        child keys from the root down; the root's is empty
 id          "trip:3.0-2.1"   the conversation's id and a route
 """
 
+import re
+
 APPROVAL = ".approval"
 _TASK = "task_"
 
@@ -37,6 +39,11 @@ def call_towards(route: str, pending_id: str) -> str:
 def owner_of(pending_id: str) -> str:
     """The route of the loop whose own call waits for a pending."""
     return pending_id.rpartition(":")[2].rpartition("-")[0]
+
+
+def call_order(pending_id: str) -> list[str]:
+    """Sorts pendings as their calls were made, whichever happened to pause first."""
+    return [step.rjust(12, "0") for step in re.split(r"[-._]", pending_id.rpartition(":")[2])]
 
 
 def call_of(child_key: str) -> str:

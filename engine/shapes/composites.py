@@ -109,8 +109,16 @@ def record(members: Mapping[str, Node], required: Sequence[str], cls: Any, names
         for index, ((key, node), name) in enumerate(zip(members.items(), names, strict=True))
     ]
     renames: dict[str, Any] = {it.name: override(rename=it.type.key) for it in attributes}
+    # The nodes have a generic class's arguments in them already.
+    variables = {each.__name__: Any for each in getattr(cls, "__parameters__", ())}
     read = make_dict_structure_fn_from_attrs(
-        attributes, cls, converter(), _cattrs_forbid_extra_keys=True, _cattrs_use_linecache=False, **renames
+        attributes,
+        cls,
+        converter(),
+        variables,
+        _cattrs_forbid_extra_keys=True,
+        _cattrs_use_linecache=False,
+        **renames,
     )
     needed = frozenset(required)
 

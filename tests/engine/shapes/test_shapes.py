@@ -299,7 +299,10 @@ def test_private_fields_are_never_written_and_computed_ones_only_for_show():
 
 
 def test_a_set_is_written_in_one_order():
-    assert to_json({"numbers": {10, 9, 100}, "words": {"b", "a"}}) == {"numbers": [9, 10, 100], "words": ["a", "b"]}
+    assert to_json({"numbers": {10, 9, 100}, "words": {"b", "a"}}) == {
+        "numbers": [9, 10, 100],
+        "words": ["a", "b"],
+    }
 
 
 def test_a_value_with_no_json_form_is_refused():

@@ -32,7 +32,9 @@ async def test_a_predicate_judges_what_the_body_would_get_and_cannot_change_it()
     async def remove(paths: list[int], force: bool = True):
         return paths
 
-    result = await play([remove], call("remove", paths=["1"], force="false"), call("remove", paths=[]), context="me")
+    result = await play(
+        [remove], call("remove", paths=["1"], force="false"), call("remove", paths=[]), context="me"
+    )
     assert judged == [("me", [1], False), ("me", [], True)]
     assert told(result) == [[1]]
     assert result.pending[0].arguments == {"paths": [], "force": True}
@@ -72,7 +74,9 @@ def pick() -> Choice:
 
 
 async def test_a_manual_tool_is_typed_by_its_return_annotation():
-    assert told(await answered([pick], call("pick"), lambda it: pick.resolve(it.id, Choice(2)))) == [{"option": 2}]
+    assert told(await answered([pick], call("pick"), lambda it: pick.resolve(it.id, Choice(2)))) == [
+        {"option": 2}
+    ]
     with pytest.raises(AnswerRefused, match="option: expected an integer"):
         pick.resolve("any", {"option": "two"})
     with pytest.raises(AnswerRefused, match="option"):
@@ -93,5 +97,7 @@ async def test_on_response_makes_the_result_from_an_answer_of_its_own_type():
     async def ask(options: list[str]) -> Choice | None: ...
 
     calls = [call("ask", options=["tea", "coffee"])] * 2
-    result = await answered([ask], calls, lambda it: ask.resolve(it.id, "coffee"), lambda it: it.resolve("milk"))
+    result = await answered(
+        [ask], calls, lambda it: ask.resolve(it.id, "coffee"), lambda it: it.resolve("milk")
+    )
     assert told(result) == [{"option": 1}, {"error": "ask failed with ValueError."}]

@@ -30,7 +30,10 @@ async def test_blank_arguments_are_no_arguments(arguments):
 @pytest.mark.parametrize(
     ("made", "message"),
     [
-        (call("echo", '{"text": '), 'arguments for echo are not valid JSON (Input data was truncated): {"text": '),
+        (
+            call("echo", '{"text": '),
+            'arguments for echo are not valid JSON (Input data was truncated): {"text": ',
+        ),
         (call("echo", "[1]"), "are not a JSON object"),
         (call("echo", text=None), "Invalid arguments for echo: text: expected a string, got null"),
         (call("shout"), "no tool named 'shout'. Available tools: echo."),
@@ -50,7 +53,10 @@ async def test_conversions_are_applied_once_however_many_guards_look():
 
     seen = []
 
-    @tool(validate=lambda price: seen.append(price.cents), require_approval=lambda price: seen.append(price.cents))
+    @tool(
+        validate=lambda price: seen.append(price.cents),
+        require_approval=lambda price: seen.append(price.cents),
+    )
     async def charge(price: Price) -> int:
         return price.cents
 
@@ -254,7 +260,9 @@ async def test_calls_overlap_and_their_outputs_keep_call_order(autojump_clock):
 
 @pytest.mark.parametrize(("own", "ends_at"), [(None, 2), (1, 1), (4, 4), (0, 9), (-1, 9)])
 async def test_a_tools_timeout_overrides_the_agents(autojump_clock, own, ends_at):
-    result = await play([napper([], timeout=own)], call("nap", seconds=9), agent={"limits": Limits(tool_timeout=2)})
+    result = await play(
+        [napper([], timeout=own)], call("nap", seconds=9), agent={"limits": Limits(tool_timeout=2)}
+    )
     timed_out = {"error": f"nap did not finish within {ends_at} s.", "code": "tool_timeout"}
     assert (told(result), trio.current_time()) == ([9 if ends_at == 9 else timed_out], ends_at)
 
@@ -270,5 +278,8 @@ async def test_slots_go_in_call_order_and_the_clock_starts_with_the_slot(autojum
 async def test_an_exclusive_call_runs_alone(autojump_clock):
     log = []
     tools = [napper(log), napper(log, name="alone", exclusive=True)]
-    await play(tools, [call("nap", seconds=1), call("nap", seconds=2), call("alone", seconds=3), call("nap", seconds=4)])
+    await play(
+        tools,
+        [call("nap", seconds=1), call("nap", seconds=2), call("alone", seconds=3), call("nap", seconds=4)],
+    )
     assert log == [(0, 1), (0, 2), (2, 3), (5, 4)]

@@ -8,7 +8,17 @@ import attrs
 import pydantic
 import pytest
 
-from terzetto import Agent, Context, InvalidArguments, ServerTool, Tool, ToolError, UsageError, open_engine, tool
+from terzetto import (
+    Agent,
+    Context,
+    InvalidArguments,
+    ServerTool,
+    Tool,
+    ToolError,
+    UsageError,
+    open_engine,
+    tool,
+)
 from terzetto.protocol.model import FunctionDefinition
 from terzetto.testing import ScriptedModel, call
 from tests.playing import outputs, play, told
@@ -148,7 +158,8 @@ async def test_a_decorated_function_is_described_by_what_it_wraps():
 async def test_pydantic_fields_describe_parameters():
     @tool
     async def page(
-        size: int = pydantic.Field(10, le=50, description="Rows."), start: Annotated[int, pydantic.Field(ge=0)] = 0
+        size: int = pydantic.Field(10, le=50, description="Rows."),
+        start: Annotated[int, pydantic.Field(ge=0)] = 0,
     ):
         return size, start
 
@@ -180,7 +191,11 @@ async def test_a_subclass_holds_its_dependencies_and_overrides_callbacks():
             return f"paid {result}"
 
     pay = PayInvoice([])
-    assert (pay.name, pay.spec.definition.description, pay.spec.timeout) == ("pay_invoice", "Pay an invoice.", 5)
+    assert (pay.name, pay.spec.definition.description, pay.spec.timeout) == (
+        "pay_invoice",
+        "Pay an invoice.",
+        5,
+    )
     result = await play([pay], [call("pay_invoice", amount=5), call("pay_invoice", amount=500)])
     assert (pay.paid, outputs(result)) == ([5], ["paid 5"])
     assert [pending.arguments for pending in result.pending] == [{"amount": 500}]
@@ -209,8 +224,12 @@ async def test_an_instance_can_set_its_own_options():
 
 async def test_a_dynamic_tool_checks_raw_json_against_its_schema():
     schema = '{"properties": {"q": {"type": "string"}, "n": {"type": "integer"}}, "required": ["q"]}'
-    search = Tool.dynamic("search", schema, lambda arguments: arguments, require_approval=lambda n: n is not None)
-    result = await play([search], [call("search", q="a", more=1), call("search", q=1), call("search", q="a", n=1)])
+    search = Tool.dynamic(
+        "search", schema, lambda arguments: arguments, require_approval=lambda n: n is not None
+    )
+    result = await play(
+        [search], [call("search", q="a", more=1), call("search", q=1), call("search", q="a", n=1)]
+    )
     assert told(result) == [
         {"q": "a", "more": 1},
         {"error": "Invalid arguments for search: q: 1 is not of type 'string'"},
