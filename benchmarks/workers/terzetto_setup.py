@@ -24,7 +24,7 @@ async def open_bench_engine() -> AsyncIterator[Engine]:
 
             provider = InProcess()
         else:
-            provider = Compatible(job.url, api="responses", max_concurrency=1000)
+            provider = Compatible(job.url, api="responses")
         if job.sqlite:
             from terzetto.stores import SQLiteStore
 

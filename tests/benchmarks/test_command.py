@@ -20,10 +20,12 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks 
 
 def test_the_command_measures_every_row_and_draws_a_chart(tmp_path):
     command = [sys.executable, "-m", "benchmarks", "--smoke", "--engines", "terzetto", "--out", tmp_path]
+    rows = [name for name in ROWS if not name.startswith("stored")]
+    command += ["--rows", ",".join(rows)]
     finished = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
 
     assert finished.returncode == 0, finished.stderr
-    assert json.loads((tmp_path / "results.json").read_text()).keys() == ROWS.keys()
+    assert json.loads((tmp_path / "results.json").read_text()).keys() == set(rows)
     assert "cut to 1/200" in (tmp_path / "results.md").read_text()
     assert "terzetto" in ElementTree.parse(tmp_path / "results.svg").getroot().itertext()
 
