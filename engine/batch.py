@@ -15,6 +15,7 @@ from .inputs import Input
 from .protocol.errors import ProviderError
 from .protocol.usage import Tally, Usage
 from .result import Result
+from .user_code import placed
 
 OutputT = TypeVar("OutputT", default=str)
 
@@ -75,7 +76,7 @@ class Batch(Generic[OutputT]):
                     index = 0
                     while True:
                         await self._room.acquire()
-                        input = next(source) if isinstance(source, Iterator) else await anext(source)
+                        input = next(source) if isinstance(source, Iterator) else await placed(anext(source))
                         self._nursery.start_soon(self._run_one, index, input)
                         index += 1
                 except (StopIteration, StopAsyncIteration):

@@ -1,16 +1,15 @@
 """Calls the user's functions that steer a run, which unlike tools fail it if they raise."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 from .protocol.errors import CallbackError
+from .user_code import settled
 
 
 async def consult(what: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """The function may be sync or async. Raises `CallbackError`, naming `what`."""
     try:
-        answer = function(*arguments)
-        return await answer if inspect.isawaitable(answer) else answer
+        return await settled(function(*arguments))
     except Exception as error:
         raise CallbackError(f"{what} raised {type(error).__name__}: {error}") from error

@@ -15,6 +15,7 @@ from .inputs import Input
 from .protocol.errors import ToolError, UsageError
 from .result import Result
 from .tools import Tool
+from .user_code import settled
 
 P = ParamSpec("P")
 OutputT = TypeVar("OutputT", default=str)
@@ -51,8 +52,7 @@ def subagent(assign: Any = None, /, *, result: Mapper | None = None, **options: 
         raise UsageError('a subagent\'s lifecycle is "background" or "sync"')
 
     async def body(*positional: Any, **named: Any) -> Any:
-        assignment = assign(*positional, **named)
-        return await assignment if inspect.isawaitable(assignment) else assignment
+        return await settled(assign(*positional, **named))
 
     functools.update_wrapper(body, assign)
     body.__signature__ = inspect.signature(assign, eval_str=True).replace(return_annotation=Any)  # type: ignore[attr-defined]
@@ -63,8 +63,7 @@ def subagent(assign: Any = None, /, *, result: Mapper | None = None, **options: 
     async def run_child(arguments: Any, job: Any) -> Any:
         assignment = await assign_from(arguments, job)
         child = await job.seat.tree.host.run_subagent(job, assignment.agent, assignment.input)
-        mapped = (result or _output_of)(child)
-        return await mapped if inspect.isawaitable(mapped) else mapped
+        return await settled((result or _output_of)(child))
 
     return made.with_spec(body=run_child, is_subagent=True)
 

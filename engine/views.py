@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
@@ -46,6 +47,19 @@ class View(Generic[T]):
         if type(value) is Retracted:
             raise value
         return value  # type: ignore[no-any-return]
+
+    async def batch(self) -> list[T]:
+        """Wait for a value, and give it with all the others that are ready. Gives none at the end."""
+        try:
+            values = [await anext(self)]
+        except StopAsyncIteration:
+            return []
+        for value in self._ready:
+            if type(value) is Retracted:
+                self._ready = itertools.chain([value], self._ready)
+                break
+            values.append(value)
+        return values
 
 
 def at_root(batch: list[Event]) -> list[Event]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, closing
 from typing import Any
 
 from ..actors.job import Job
 from ..protocol.errors import ToolError
 from ..protocol.spec import Deferral
+from ..user_code import placed, settled
 from .callbacks import Callback
 from .context import Context
 from .signature import Arguments, Signature, layers
@@ -33,8 +34,8 @@ def make_body(
     )
     if inspect.iscoroutinefunction(function) and not (before or signature.is_dynamic):
         if context is None:
-            return lambda arguments, job: function(**arguments)
-        return lambda arguments, job: function(**arguments, **{context: Context(job, local)})
+            return lambda arguments, job: placed(function(**arguments))
+        return lambda arguments, job: placed(function(**arguments, **{context: Context(job, local)}))
 
     async def body(arguments: Arguments, job: Job) -> Any:
         ctx: Context = Context(job, local)
@@ -44,14 +45,18 @@ def make_body(
         call = functools.partial(function, **named, **({context: ctx} if context else {}))
         value = call() if is_async else await run_in_thread(lambda: _exhaust(call(), ctx, conform), job, ctx)
         if inspect.isasyncgen(value):
-            last = _NO_YIELD
-            async with aclosing(value):
-                async for each in value:
-                    last = _publish(each, job.progress, conform)
-            return _result(last)
-        return await value if inspect.isawaitable(value) else value
+            return await placed(_drain(value, ctx, conform), driving=value)
+        return await settled(value)
 
     return body
+
+
+async def _drain(generator: AsyncGenerator[Any, Any], ctx: Context, conform: Conform) -> Any:
+    last = _NO_YIELD
+    async with aclosing(generator):
+        async for each in generator:
+            last = _publish(each, ctx.log, conform)
+    return _result(last)
 
 
 def _exhaust(value: Any, ctx: Context, conform: Conform) -> Any:

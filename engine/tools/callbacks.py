@@ -12,6 +12,7 @@ from ..actors.tree import logger
 from ..protocol.errors import UsageError
 from ..protocol.events import Notice
 from ..protocol.spec import Place
+from ..user_code import settled
 from .context import Context
 from .signature import Arguments, evaluate, takes_context
 
@@ -55,8 +56,7 @@ class Callback:
         return self._function(**arguments | values if self._takes_the_rest else values)
 
     async def ask(self, arguments: Arguments, **offered: Any) -> Any:
-        answer = self.call(arguments, **offered)
-        return await answer if inspect.isawaitable(answer) else answer
+        return await settled(self.call(arguments, **offered))
 
     async def tell(self, place: Place, arguments: Arguments, **offered: Any) -> None:
         """For a callback that only watches: if it raises, that is reported and the call goes on."""

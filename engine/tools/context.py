@@ -20,6 +20,7 @@ from ..protocol.items import Call, Item
 from ..protocol.jsontext import Json, JsonObject
 from ..protocol.spec import Deferral
 from ..shapes import shape_of, to_json
+from ..user_code import way_back
 
 if TYPE_CHECKING:
     from ..agent import Agent
@@ -34,7 +35,7 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 def _in_trio(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], T]:
-    """The run's state belongs to trio's thread, so a sync body is sent there for it."""
+    """The run's state belongs to trio's thread, so a sync or asyncio body is sent there for it."""
 
     @functools.wraps(method)
     def from_anywhere(ctx: Context, /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -42,8 +43,11 @@ def _in_trio(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[A
             ctx._check_live()
             return method(ctx, *args, **kwargs)
 
-        if ctx._token is None or trio.lowlevel.in_trio_run():
+        if trio.lowlevel.in_trio_run():
             return call()
+        if ctx._token is None:
+            portal = way_back.get()
+            return portal.read(call) if portal else call()
         try:
             return trio.from_thread.run_sync(call, trio_token=ctx._token)
         except trio.RunFinishedError:
@@ -233,6 +237,8 @@ class Context(Generic[ContextT_co]):
 
     async def _within_call(self, wait: Callable[..., Awaitable[T]], *args: object) -> T:
         self._check_live()
+        if not trio.lowlevel.in_trio_run() and (portal := way_back.get()):
+            return await portal.acall(wait, *args)
         if self._waits is None:
             return await wait(*args)
         # trio runs what an abandonable thread asks for outside the call's cancel scope.
