@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from ..protocol import jsontext, notices, routes
 from ..protocol.entries import CallStatus, Paused, Reopened, Repaired, Requested
-from ..protocol.errors import InvalidArguments, StaleApproval
-from ..protocol.hooks import PermissionRequest, PreToolUse, ToolUse
+from ..protocol.errors import CallbackError, InvalidArguments, StaleApproval
+from ..protocol.hooks import PermissionRequest, PreToolUse, Ruling, ToolUse
 from ..protocol.items import Call, Item
 from ..protocol.jsontext import JsonObject
 from ..protocol.model import Response, Settings
@@ -62,18 +62,24 @@ async def pass_gate(job: Job) -> None:
         _read(job, state.call)
     tool = job.tool
     if PreToolUse in seat.spec.hooks and tool.source != "builtin":
-        ruling = await seat.hook(tool_use(PreToolUse, job))
+        ruling = await _ask_guards(job, tool_use(PreToolUse, job))
         if ruling.blocked is not None:
             raise Turned(ruling.blocked)
         if ruling.mutated:
-            # Through JSON, so that what runs now is what a resume would read from the journal.
-            job.given = jsontext.decode(jsontext.encode(ruling.payload.tool_input))
-            job.is_rewritten = True
+            job.given, job.is_rewritten = ruling.payload.tool_input, True
     job.arguments = tool.decode(job.given)
     if tool.validate:
         await tool.validate(job.arguments, job)
     if tool.approval or seat.spec.approvals:
         await _seek_approval(job)
+
+
+async def _ask_guards(job: Job, payload: ToolUse) -> Ruling:
+    try:
+        return await job.seat.hook(payload)
+    except CallbackError as error:
+        job.seat.tree.fail(error)
+        raise Turned(notices.HALTED) from None
 
 
 def _read(job: Job, call: Call) -> None:
@@ -135,7 +141,7 @@ async def _seek_approval(job: Job) -> None:
             f"{job.fault or 'The call was invalid.'} A call that needs approval is not repaired.", "failed"
         )
     risk = "medium" if tool.approval is True and not seat.spec.approvals else "high"
-    ruling = await seat.hook(tool_use(PermissionRequest, job, risk))
+    ruling = await _ask_guards(job, tool_use(PermissionRequest, job, risk))
     if ruling.blocked is not None:
         raise Turned(ruling.blocked)
     if tool.source == "builtin" or (ruling.results and all(it.decision == "allow" for it in ruling.results)):

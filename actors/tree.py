@@ -90,10 +90,10 @@ class Tree:
         self.scope.cancel()
 
     def detach(self, work: Callable[[], Awaitable[object]], timeout: float) -> None:
-        self.nursery.start_soon(_run_detached, work, timeout)
+        self.nursery.start_soon(run_detached, work, timeout)
 
 
-async def _run_detached(work: Callable[[], Awaitable[object]], timeout: float) -> None:
+async def run_detached(work: Callable[[], Awaitable[object]], timeout: float) -> None:
     with trio.move_on_after(timeout) as scope:
         try:
             await work()

@@ -19,6 +19,7 @@ from ..protocol.steps import Step
 from .request import ask
 from .seat import Seat
 from .spend import Exhausted
+from .tree import logger
 from .watcher import Watcher
 
 MAX_FORCED_RESUMES = 3
@@ -75,18 +76,20 @@ class Turns:
     async def _request(self) -> Response:
         seat, ledger, compactor = self._seat, self._seat.ledger, self._seat.spec.compactor
         plan = await seat.make_plan()
-        settings, intent = choices.for_next_request(
-            plan.settings, ledger, seat.spec.escalation, self._purpose()
-        )
+        settings, intent = choices.for_next_request(plan, ledger, seat.spec.escalation, self._purpose())
         if compactor and compactor.is_due(ledger):
-            self._replace_history(*await compactor.compact(seat, plan.settings, self._ask_aside))
+            self._replace_history(
+                *await compactor.compact(seat, plan.settings, self._ask_aside, overflowed=False)
+            )
         while True:
             try:
                 return await ask(seat, settings, intent)
             except ProviderError as error:
                 if not (compactor and error.failure == "overflow"):
                     raise
-            self._replace_history(*await compactor.compact(seat, plan.settings, self._ask_aside))
+            self._replace_history(
+                *await compactor.compact(seat, plan.settings, self._ask_aside, overflowed=True)
+            )
 
     def _purpose(self) -> Purpose:
         ledger = self._seat.ledger
@@ -122,9 +125,13 @@ class Turns:
                     f"the final answer of {spec.name} does not fit its output type: {problem}"
                 )
             seat.record(Nudged("output", notices.invalid_output(problem)))
-        elif Stop in spec.hooks and not ledger.halt and ledger.nudges.get("hook", 0) < MAX_FORCED_RESUMES:
+        elif Stop in spec.hooks and not ledger.halt:
             resumed, prompt = await self._ask_stop_hooks(None)
-            if resumed or prompt:
+            if resumed and ledger.nudges.get("hook", 0) >= MAX_FORCED_RESUMES:
+                logger.warning(
+                    "a Stop hook resumed %s again and again with no tool call, so it ends", spec.name
+                )
+            elif resumed or prompt:
                 seat.record(Nudged("hook", prompt or notices.GO_ON, asks=resumed))
 
     def _fault_in(self, response: Response) -> str | None:

@@ -7,14 +7,18 @@ This file lists the public API. It stands on three layers, each importing only f
     terzetto.protocol   values and pure logic
 """
 
-from . import events, providers
+from . import events, hooks, providers
 from .actors.broadcaster import Replay
 from .actors.task_views import TaskHandle, TaskInfo
 from .agent import Agent, Turn
 from .batch import Batch, Mapped
+from .compaction import Compaction
 from .conversation import Conversation
 from .engine import Engine, open_engine
+from .guard import LoopGuard
+from .hooks import Hooks
 from .inputs import Input
+from .protocol.detection import Escalation, LoopDetection, TextRepetition, Verdict
 from .protocol.errors import (
     AlreadyAnswered,
     AnswerRefused,
@@ -51,11 +55,13 @@ from .protocol.pending import Answer, Pending
 from .protocol.spec import Limits, TaskPolicy
 from .protocol.steps import Step, Steps
 from .protocol.usage import Budget, Price, Usage
+from .repair import BrokenCall, ModelRepair
 from .result import Result
 from .run import Run
 from .stop import finish_reason_is, has_tool_call, max_cost, max_tokens_used, step_count_is
 from .subagents import Assignment, subagent
 from .tools import Context, Tool, tool
+from .toolsets import Rule, Situation, ToolSet
 from .views import ItemUpdate
 
 __all__ = [
@@ -66,17 +72,21 @@ __all__ = [
     "Assignment",
     "BadSignature",
     "Batch",
+    "BrokenCall",
     "Budget",
     "Busy",
     "Call",
     "CallbackError",
     "ChildPaused",
+    "Compaction",
     "Context",
     "ContextOverflow",
     "Conversation",
     "EmptyResponse",
     "Engine",
+    "Escalation",
     "File",
+    "Hooks",
     "Image",
     "Input",
     "InvalidArguments",
@@ -87,9 +97,12 @@ __all__ = [
     "Lagged",
     "LeaseLost",
     "Limits",
+    "LoopDetection",
+    "LoopGuard",
     "Mapped",
     "Message",
     "ModelError",
+    "ModelRepair",
     "Only",
     "Output",
     "Pending",
@@ -102,10 +115,12 @@ __all__ = [
     "Response",
     "Result",
     "Retracted",
+    "Rule",
     "Run",
     "RunOver",
     "ServerItem",
     "ServerTool",
+    "Situation",
     "StaleApproval",
     "Step",
     "Steps",
@@ -116,17 +131,21 @@ __all__ = [
     "TaskPolicy",
     "TerzettoError",
     "Text",
+    "TextRepetition",
     "Tool",
     "ToolError",
+    "ToolSet",
     "Turn",
     "UnknownConversation",
     "UnknownPending",
     "UnsupportedVersion",
     "Usage",
     "UsageError",
+    "Verdict",
     "events",
     "finish_reason_is",
     "has_tool_call",
+    "hooks",
     "max_cost",
     "max_tokens_used",
     "open_engine",

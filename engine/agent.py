@@ -10,6 +10,11 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, cast, runti
 from attrs import field, frozen
 from typing_extensions import TypeVar
 
+from .compaction import Compaction
+from .guard import LoopGuard
+from .hooks import Hooks
+from .hooks.registry import HandlerMap
+from .protocol.detection import LoopDetection
 from .protocol.errors import UsageError
 from .protocol.items import Item
 from .protocol.jsontext import Json, JsonObject
@@ -17,8 +22,10 @@ from .protocol.model import Only, ServerTool, ToolChoice
 from .protocol.options import must_be
 from .protocol.spec import Limits, Place, TaskPolicy
 from .protocol.steps import Steps
+from .repair import Repair
 from .stop import StopCondition
 from .tools import Context, Tool
+from .toolsets import ToolSet
 
 if TYPE_CHECKING:
     from .compiler import Blueprint
@@ -73,14 +80,15 @@ class ToolSource(Protocol):
     def tools(self) -> Sequence[Tool[..., Any]]: ...
 
 
-AnyTool: TypeAlias = "Tool[..., Any] | ServerTool | ToolSource"
+AnyTool: TypeAlias = "Tool[..., Any] | ServerTool | ToolSource | ToolSet"
 
+_DEFAULT_DETECTION = LoopDetection()
 # These have options of their own, or belong to the engine.
 _NOT_PARAMS = {"model", "input", "messages", "instructions", "system", "tools", "tool_choice", "stream"}
 
 
-def _tools(tools: Iterable[AnyTool]) -> tuple[AnyTool, ...]:
-    tools = tuple(tools)
+def _tools(tools: Iterable[AnyTool] | ToolSet) -> tuple[AnyTool, ...]:
+    tools = (tools,) if isinstance(tools, ToolSet) else tuple(tools)
     for each in tools:
         if isinstance(each, Agent):
             raise UsageError(f"to use the agent {each.name!r} as a tool, pass its .as_tool()")
@@ -98,6 +106,28 @@ def _conditions(conditions: StopCondition | Iterable[StopCondition]) -> tuple[St
 
 def _models(models: str | Iterable[str]) -> tuple[str, ...]:
     return (models,) if isinstance(models, str) else tuple(models)
+
+
+def _active(names: Dynamic[Iterable[str] | None]) -> Dynamic[Iterable[str] | None]:
+    if names is None or callable(names):
+        return names
+    names = (names,) if isinstance(names, str) else tuple(names)
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"active_tools takes the names of tools, or a function that gives them, not {names}")
+    return frozenset(names)
+
+
+def _hooks(hooks: Hooks | HandlerMap | Iterable[Hooks | HandlerMap]) -> tuple[Hooks, ...]:
+    given = list(hooks) if isinstance(hooks, Iterable) and not isinstance(hooks, Mapping) else [hooks]
+    if not all(isinstance(each, Hooks | Mapping) for each in given):
+        raise UsageError(f"hooks takes Hooks or a dict such as {{PreToolUse: handler}}, not {hooks!r}")
+    return tuple(dict.fromkeys(each if isinstance(each, Hooks) else Hooks(each) for each in given))
+
+
+def _detection(detection: LoopDetection | bool | None) -> LoopDetection | None:
+    if detection is not None and not isinstance(detection, LoopDetection | bool):
+        raise UsageError(f"loop_detection takes a LoopDetection or False, not {detection!r}")
+    return _DEFAULT_DETECTION if detection is True else detection or None
 
 
 def _params(params: Mapping[str, Dynamic[Json]]) -> Mapping[str, Dynamic[Json]]:
@@ -138,6 +168,12 @@ class Agent(Generic[OutputT]):
         fallback: Models to try, in order, once the retries of the one before have run out.
         require_approval: A rule of the tool's name, its arguments and the `Context`, for every call
             of this agent and its subagents. It adds to the tools' own rules.
+        active_tools: The names of the client tools that may be called, or a function of the `Turn`.
+        hooks: Their `PreToolUse` and `PermissionRequest` handlers also guard every subagent.
+        loop_detection: By default a run that makes no progress is warned and then stopped.
+        loop_guard: A guard that all runs share, or a function that makes one for each run.
+        repair: Gets one chance to mend a call that does not decode. `ModelRepair()` asks a model.
+        compaction: Summarises old turns when the history outgrows the model's window.
         shared: The type of `ctx.shared`, which changes to it are checked against.
         provider: For this agent and its subagents.
     """
@@ -166,6 +202,26 @@ class Agent(Generic[OutputT]):
         default=False,
         kw_only=True,
         validator=must_be("a bool or a function", lambda it: isinstance(it, bool) or callable(it)),
+    )
+    active_tools: Dynamic[Iterable[str] | None] = field(default=None, kw_only=True, converter=_active)
+    hooks: tuple[Hooks, ...] = field(default=(), kw_only=True, converter=_hooks)
+    loop_detection: LoopDetection | None = field(
+        default=_DEFAULT_DETECTION, kw_only=True, converter=_detection
+    )
+    loop_guard: LoopGuard | Callable[[], LoopGuard] | None = field(
+        default=None,
+        kw_only=True,
+        validator=must_be(
+            "a LoopGuard, a function", lambda it: isinstance(it, LoopGuard) or callable(it), optional=True
+        ),
+    )
+    repair: Repair | None = field(
+        default=None, kw_only=True, validator=must_be("a function", callable, optional=True)
+    )
+    compaction: Compaction | None = field(
+        default=None,
+        kw_only=True,
+        validator=must_be("a Compaction", lambda it: isinstance(it, Compaction), optional=True),
     )
     limits: Limits = field(default=Limits(), kw_only=True, validator=_is_a(Limits))
     tasks: TaskPolicy = field(default=TaskPolicy(), kw_only=True, validator=_is_a(TaskPolicy))

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
 
+from . import repair
 from .agent import Agent
 from .consulting import consult
+from .guard import Guarding
+from .hooks.lineage import Lineage
 from .output import OutputType
 from .planner import Planner
 from .protocol import notices
+from .protocol.detection import Watch
 from .protocol.jsontext import JsonObject
 from .protocol.model import Model
 from .protocol.spec import AgentSpec, Place
@@ -32,6 +37,7 @@ class Source:
 
     agent: Agent[Any]
     provider: Provider
+    hooks: Lineage | None
 
 
 class Blueprint:
@@ -40,13 +46,17 @@ class Blueprint:
     def __init__(self, agent: Agent[Any]) -> None:
         self._agent = agent
         self._output = None if agent.output is str else OutputType(agent.output)
-        self.planner = Planner(agent, self._output.format if self._output else None)
+        self._guarding = Guarding(agent.loop_guard) if agent.loop_guard else None
+        self.planner = Planner(agent, self._output.format if self._output else None, self._guarding)
         self._plan = self.planner.fixed_plan() or self.planner.plan
         self._conditions = agent.stop_when or (step_count_is(DEFAULT_ROUNDS),)
 
     def compile(self, provider: Provider, model: Model, parent: AgentSpec | None) -> AgentSpec:
         agent = self._agent
         approvals = parent.approvals if parent else ()
+        above = parent.source.hooks if parent else None
+        # An agent cannot waive an approval that one above it asks for.
+        hooks = Lineage(agent.hooks, above, may_allow=not approvals) if agent.hooks or above else None
         final_turn = notices.FINAL_TURN if agent.final_turn is True else agent.final_turn
         return AgentSpec(
             name=agent.name,
@@ -62,7 +72,12 @@ class Blueprint:
             parse_output=self._output.parse if self._output else None,
             adjust=self.planner.adjust if self.planner.adjusters else None,
             approvals=(*approvals, self._needs_approval) if agent.require_approval else approvals,
-            source=Source(agent, provider),
+            hooks=hooks or {},
+            repair=functools.partial(repair.attempt, agent.repair) if agent.repair else None,
+            watch=self._watch if agent.loop_detection else None,
+            escalation=agent.loop_detection.escalation if agent.loop_detection else None,
+            compactor=agent.compaction,
+            source=Source(agent, provider, hooks),
         )
 
     async def _stop(self, place: Place) -> str | None:
@@ -70,7 +85,11 @@ class Blueprint:
             if await consult("a stop condition", condition, place.ledger.steps):
                 name: str = getattr(condition, "__name__", "")
                 return name if name.isidentifier() else "stop_condition"
-        return None
+        return self._guarding.stop_reason(place) if self._guarding else None
+
+    def _watch(self) -> Watch:
+        assert self._agent.loop_detection
+        return self._agent.loop_detection.watch(self.planner.loop_keys)
 
     async def _needs_approval(self, arguments: JsonObject, job: Job) -> object:
         rule = self._agent.require_approval

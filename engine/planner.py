@@ -8,8 +8,11 @@ from typing import Any
 from .actors.task_tool import TASK_TOOL_SPEC
 from .agent import Agent, Turn
 from .consulting import consult
+from .guard import Guarding
 from .inputs import to_items
+from .narrowing import Narrowing
 from .protocol import jsontext
+from .protocol.detection import LoopKey
 from .protocol.errors import UsageError
 from .protocol.jsontext import JsonObject
 from .protocol.model import Definition, Only, OutputFormat, ServerTool, Settings
@@ -17,6 +20,7 @@ from .protocol.spec import TASK_TOOL, Adjustment, Place, Plan, ToolSpec
 from .protocol.steps import Step
 from .shapes import to_json
 from .tools import Tool
+from .toolsets import ToolSet
 
 _ADJUSTABLE = (
     *("input", "model", "models", "instructions", "tool_choice"),
@@ -25,9 +29,12 @@ _ADJUSTABLE = (
 
 
 class Planner:
-    def __init__(self, agent: Agent[Any], output: OutputFormat | None) -> None:
+    def __init__(self, agent: Agent[Any], output: OutputFormat | None, guarding: Guarding | None) -> None:
         self._agent = agent
         self._output = output
+        self._guarding = guarding
+        self._narrowing = Narrowing(agent)
+        self.loop_keys: dict[str, LoopKey] = {}  # Watches read it live, as a source's tools come and go.
         self._fields: dict[str, Any] = {
             "model": agent.model,
             "instructions": agent.instructions,
@@ -35,7 +42,7 @@ class Planner:
             **agent.params,
         }
         self._last: tuple[Sequence[object], JsonObject, Plan] | None = None
-        self._has_sources = any(not isinstance(each, Tool | ServerTool) for each in agent.tools)
+        self._has_sources = any(not isinstance(each, Tool | ServerTool | ToolSet) for each in agent.tools)
         self.tools = self._collect()
         self.specs = self._specs(self.tools)
         self.adjusters = [each for each in self.tools if isinstance(each, Tool) and each.next_turn_params]
@@ -49,12 +56,18 @@ class Planner:
 
     def fixed_plan(self) -> Plan | None:
         """The plan of every request, if nothing can change it."""
-        if self._has_sources or self.adjusters or any(map(callable, self._fields.values())):
+        if (
+            self._has_sources
+            or self.adjusters
+            or self._narrowing.can_change
+            or any(map(callable, self._fields.values()))
+        ):
             return None
         return self._plan(self.tools, self._fields)
 
     async def plan(self, place: Place) -> Plan:
-        return self._plan(self._collect() if self._has_sources else self.tools, await self._values(place))
+        plan = self._plan(self._collect() if self._has_sources else self.tools, await self._values(place))
+        return await self._narrowing.narrow(plan, place) if self._narrowing.can_change else plan
 
     async def _values(self, place: Place) -> dict[str, Any]:
         turn, values = Turn(place), self._fields | place.ledger.params
@@ -69,7 +82,7 @@ class Planner:
         tools: list[Tool[..., Any] | ServerTool] = []
         for each in self._agent.tools:
             tools += [each] if isinstance(each, Tool | ServerTool) else each.tools
-        return tools
+        return self._narrowing.offered(tools)
 
     def _specs(self, tools: Sequence[Tool[..., Any] | ServerTool]) -> dict[str, ToolSpec]:
         specs: dict[str, ToolSpec] = {}
@@ -77,11 +90,20 @@ class Planner:
             if isinstance(each, Tool):
                 if each.name in specs:
                     raise UsageError(f"{self._agent.name} has two tools named {each.name!r}: rename one")
-                specs[each.name] = each.spec
+                specs[each.name] = self._guarding.around(each.spec) if self._guarding else each.spec
+                self.loop_keys[each.name] = self._loop_key(each)
         has_tasks = any(spec.lifecycle in ("background", "deferred") for spec in specs.values())
         if has_tasks and self._agent.tasks.checkins:
             specs.setdefault(TASK_TOOL, TASK_TOOL_SPEC)
+            self.loop_keys[TASK_TOOL] = False
         return specs
+
+    def _loop_key(self, tool: Tool[..., Any]) -> LoopKey:
+        # The strict detector is blind to results, and the caller sees each manual call for itself.
+        detection = self._agent.loop_detection
+        is_exempt = detection and detection.is_strict and tool.spec.lifecycle == "manual"
+        key: LoopKey = False if is_exempt else tool.loop_key
+        return key
 
     def _plan(self, tools: Sequence[Tool[..., Any] | ServerTool], values: dict[str, Any]) -> Plan:
         # An unchanged plan is the same object, so that its encoding is reused.

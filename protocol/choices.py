@@ -1,4 +1,4 @@
-"""What the state of a run changes in a request: the tool choice, and an escalation."""
+"""What the state of a run changes in a request: the tool choice, active tools and an escalation."""
 
 from attrs import evolve
 
@@ -7,14 +7,21 @@ from .detection import Escalation, Verdict
 from .entries import Purpose, Requested
 from .ledger import Ledger
 from .model import Only, ServerTool, Settings, ToolChoice
+from .spec import Plan
 
 ADVISOR = "openrouter:advisor"
+_OF_THE_AGENTS_TASK = frozenset(
+    {"models", "max_output_tokens", "max_tokens", "max_completion_tokens", "reasoning", "thinking", "stop"}
+    | {"stop_sequences", "parallel_tool_calls", "max_tool_calls", "text", "response_format", "plugins"}
+    | {"temperature", "top_p", "top_k", "include", "previous_response_id"}
+)
 
 
 def for_next_request(
-    settings: Settings, ledger: Ledger, escalation: Escalation | None, purpose: Purpose
+    plan: Plan, ledger: Ledger, escalation: Escalation | None, purpose: Purpose
 ) -> tuple[Settings, Requested]:
     """A forced choice holds until it has produced a call, as it would otherwise loop for ever."""
+    settings = plan.settings
     choice = settings.tool_choice
     is_forced = choice == "required" or (isinstance(choice, Only) and choice.mode == "required")
     forced = jsontext.dumps(choice) if is_forced else None
@@ -25,9 +32,27 @@ def for_next_request(
         settings = _choosing(
             settings, evolve(choice, mode="auto") if isinstance(choice, Only) and is_list else "auto"
         )
+    if plan.allowed is not None:
+        settings = _choosing(settings, _among(plan.allowed, settings.tool_choice))
     if escalation and ledger.escalating:
         return _escalated(settings, escalation, ledger.escalating), Requested(purpose, forced, escalated=True)
     return settings, Requested(purpose, forced)
+
+
+def aside(settings: Settings, instructions: str, model: str | None = None) -> Settings:
+    """For a side request, with no tools. What says where it may go and who may keep it still holds."""
+    params = {name: value for name, value in settings.params.items() if name not in _OF_THE_AGENTS_TASK}
+    return Settings(model or settings.model, instructions, params=params)
+
+
+def _among(allowed: tuple[str, ...], choice: ToolChoice | None) -> ToolChoice:
+    if choice == "none" or not allowed:
+        return "none"
+    if not isinstance(choice, Only):
+        return Only(allowed, "required" if choice == "required" else "auto")
+    if names := [name for name in choice.names if name in allowed]:
+        return Only(names, choice.mode)
+    return Only(allowed, "auto") if choice.mode == "required" else "none"
 
 
 def _choosing(settings: Settings, choice: ToolChoice) -> Settings:

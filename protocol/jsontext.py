@@ -48,6 +48,11 @@ def decode(data: bytes | str, *, max_depth: int | None = MAX_DEPTH) -> Json:
     return value
 
 
+def copy(value: Json) -> Json:
+    """A deep copy, as it would be read back from a journal."""
+    return decode(encode(value))
+
+
 def well_formed(text: str) -> str:
     """The text with surrogate pairs joined and lone surrogates replaced."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -109,6 +109,9 @@ class Place(Protocol):
     def session(self) -> str: ...
     @property
     def context(self) -> Any: ...
+    @property
+    def memo(self) -> dict[Any, Any]:
+        """Scratch space, which lives as long as the loop."""
 
     def publish(self, *events: Event) -> None: ...
 
@@ -167,10 +170,15 @@ class ToolSpec:
 
 @frozen(eq=False)
 class Plan:
-    """What one request offers: its settings, and the client tools that may be called in reply."""
+    """What one request offers: its settings, and the client tools that may be called in reply.
+
+    Attributes:
+        allowed: If the settings also declare tools that are switched off, the names of the others.
+    """
 
     settings: Settings
     tools: Mapping[str, ToolSpec]
+    allowed: tuple[str, ...] | None = None
 
     @functools.cached_property
     def has_limits(self) -> bool:
@@ -192,7 +200,9 @@ class Adjustment:
 class Compactor(Protocol):
     def is_due(self, ledger: Ledger) -> bool: ...
 
-    async def compact(self, place: Place, settings: Settings, ask: Ask) -> tuple[tuple[Item, ...], int]:
+    async def compact(
+        self, place: Place, settings: Settings, ask: Ask, *, overflowed: bool
+    ) -> tuple[tuple[Item, ...], int]:
         """Items to send in place of the window's first so many. Raises `ContextOverflow`."""
 
 

@@ -1,0 +1,116 @@
+"""Ways to make a history shorter that leave it valid: every call stays with its output."""
+
+from collections.abc import Iterable, Sequence
+
+from attrs import evolve
+
+from . import history, notices
+from .items import Call, Content, Item, Message, Output, Text, text_of
+
+CHARS_PER_TOKEN = 4
+_MIN_RESULT_CHARS = 80
+
+
+def tokens(items: Iterable[Item]) -> int:
+    return sum(map(history.size, items))
+
+
+def split(items: Sequence[Item], keep: int) -> tuple[list[Item], list[Item]]:
+    """The old turns, and the latest that fit in `keep` tokens: at least the last one."""
+    cut, size = len(items), 0
+    for index in reversed(range(len(items))):
+        size += history.size(items[index])
+        if size > keep and cut < len(items):
+            break
+        if index == 0 or _starts_turn(items[index - 1], items[index]):
+            cut = index
+    return list(items[:cut]), list(items[cut:])
+
+
+def _starts_turn(previous: Item, item: Item) -> bool:
+    # A response is never divided: its reasoning is signed together with its calls.
+    return type(item) is not Output and (_is_input(item) or _is_input(previous) or type(previous) is Output)
+
+
+def _is_input(item: Item) -> bool:
+    return type(item) is Message and item.role != "assistant"
+
+
+def _is_automatic(item: Item, notice: str) -> bool:
+    return type(item) is Message and item.role == "user" and item.text.startswith(notice)
+
+
+def ends_with_input(items: Sequence[Item]) -> bool:
+    return _is_input(items[-1])
+
+
+def pin(old: Sequence[Item], limit: int) -> tuple[list[Item], list[Item]]:
+    """What a summary must not stand in for, and the rest: instructions, and a first request that is short."""
+    first = next((item for item in old if type(item) is Message and item.role == "user"), None)
+    if first and (history.size(first) > limit or _is_automatic(first, notices.SUMMARY)):
+        first = None
+    pinned: list[Item] = []
+    rest: list[Item] = []
+    for item in old:
+        is_instruction = type(item) is Message and item.role in ("system", "developer")
+        (pinned if is_instruction or item is first else rest).append(item)
+    return pinned, rest
+
+
+def cap_results(items: Sequence[Item], limit: int) -> list[Item]:
+    """Cut the results among these items to `limit` tokens in all. The longest give way first."""
+    sizes = [size for item in items for size in _result_sizes(item)]
+    left = limit * CHARS_PER_TOKEN
+    for done, size in enumerate(sorted(sizes)):
+        if size > (fair := left // (len(sizes) - done)):
+            return [_capped(item, max(fair, _MIN_RESULT_CHARS)) for item in items]
+        left -= size
+    return list(items)
+
+
+def _result_sizes(item: Item) -> list[int]:
+    if type(item) is Output:
+        return [history.size(item) * CHARS_PER_TOKEN]
+    if type(item) is Message and _is_automatic(item, notices.LATE_RESULTS):
+        return [len(line) for line in item.text.split("\n")[1:]]
+    return []
+
+
+def _capped(item: Item, chars: int) -> Item:
+    if max(_result_sizes(item), default=0) <= chars:
+        return item
+    if type(item) is Output:
+        capped = evolve(item, content=notices.cut(_as_text(item.content), chars), native=None)
+        return capped if history.size(capped) < history.size(item) else item
+    assert type(item) is Message
+    notice, *results = item.text.split("\n")
+    # Each result stays on a line of its own, so that none can pose as another.
+    text = "\n".join([notice, *(notices.cut(line, chars).replace("\n", " ") for line in results)])
+    return Message("user", text if isinstance(item.content, str) else (Text(text), *item.content[1:]))
+
+
+def _as_text(content: Content) -> str:
+    left_out = 0 if isinstance(content, str) else sum(not hasattr(part, "text") for part in content)
+    return text_of(content) + (f" [attachments left out: {left_out}]" if left_out else "")
+
+
+def as_record(items: Iterable[Item]) -> str:
+    """The items as plain text, which any model can read without their tools or signatures."""
+    lines = []
+    for item in items:
+        match item:
+            case Message():
+                lines.append(f"[{item.role}] {_as_text(item.content)}")
+            case Call():
+                lines.append(f"[call {item.call_id}] {item.name} {item.arguments}")
+            case Output():
+                lines.append(f"[result of {item.call_id}] {_as_text(item.content)}")
+    return "\n".join(lines)
+
+
+def replacement(before: Sequence[Item], after: Sequence[Item]) -> tuple[tuple[Item, ...], int]:
+    """What stands in for how many of the first items. The end that they share is not journaled again."""
+    same = 0
+    while same < min(len(before), len(after)) and before[-1 - same] is after[-1 - same]:
+        same += 1
+    return tuple(after[: len(after) - same]), len(before) - same
