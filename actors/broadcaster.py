@@ -53,10 +53,14 @@ class Broadcaster:
         self._cursors: weakref.WeakSet[Cursor] | None = weakref.WeakSet() if replay.keep == "unread" else None
         self._braked = trio.lowlevel.ParkingLot()
         self.brakes: dict[Cursor, int] = {}
+        # Each is called in the publisher's own task, so it must be quick and never raise.
+        self.taps: Sequence[Callable[[Origin, Sequence[Event]], None]] = ()
 
     def publish(self, origin: Origin, events: Sequence[Event]) -> None:
         self._published += len(events)
         self._inbox.post((origin, events))
+        for tap in self.taps:
+            tap(origin, events)
 
     def close(self) -> None:
         self._inbox.post(None)
