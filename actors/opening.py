@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 
 from ..protocol import acceptance, notices, routes
 from ..protocol.calls import CallState
-from ..protocol.entries import Answered, Began, Entry, Finished, Input, Joined
+from ..protocol.entries import Answered, Began, Ended, Entry, Finished, Input, Joined
 from ..protocol.errors import InvalidJournal, PromptRejected
 from ..protocol.hooks import SessionStart, UserPromptSubmit
 from ..protocol.items import Item, Message
@@ -48,17 +48,17 @@ class Opening:
         ended = ledger.ended
         return bool(self.items and ended and ended.status != "paused" and not self.is_repeat(ledger))
 
-    def is_fresh(self, ledger: Ledger) -> bool:
+    def is_fresh(self, ledger: Ledger, has_letters: bool) -> bool:
         if ledger.began is None:
             return True
         if self.is_encore or self.is_repeat(ledger) or ledger.awaited:
             return False
-        return self.moves_on(ledger) or (is_done(ledger) and bool(self.items or ledger.queued))
+        has_news = bool(self.items or ledger.queued or has_letters)
+        return self.moves_on(ledger) or (is_final(ledger.ended) and has_news)
 
 
-def is_done(ledger: Ledger) -> bool:
-    """Whether the last run reached its end, so that resuming it would change nothing."""
-    ended = ledger.ended
+def is_final(ended: Ended | None) -> bool:
+    """Whether a run reached its end, so that resuming it would change nothing."""
     if ended is None or ended.status not in ("complete", "stopped"):
         return False
     return not (ended.reason or "").startswith(BUDGET)
@@ -127,7 +127,7 @@ async def begin(seat: Seat, scribe: Scribe, opening: Opening) -> None:
 
     for entry in list(settle_accounts(seat.tree, ledger)):
         scribe.record(entry)
-    is_fresh = opening.is_fresh(ledger)
+    is_fresh = opening.is_fresh(ledger, bool(letters))
     if opening.moves_on(ledger):
         for state in [state for state in ledger.open.values() if not (state.pending or state.below)]:
             scribe.record(broken_off(state))

@@ -7,7 +7,7 @@ This file lists the public API. It stands on three layers, each importing only f
     terzetto.protocol   values and pure logic
 """
 
-from . import events, hooks, providers
+from . import events, hooks, providers, stores
 from .actors.broadcaster import Replay
 from .actors.task_views import TaskHandle, TaskInfo
 from .agent import Agent, Turn
@@ -34,6 +34,7 @@ from .protocol.errors import (
     Lagged,
     LeaseLost,
     ModelError,
+    Outdated,
     PromptRejected,
     ProviderError,
     Refused,
@@ -104,6 +105,7 @@ __all__ = [
     "ModelError",
     "ModelRepair",
     "Only",
+    "Outdated",
     "Output",
     "Pending",
     "Price",
@@ -151,6 +153,7 @@ __all__ = [
     "open_engine",
     "providers",
     "step_count_is",
+    "stores",
     "subagent",
     "tool",
 ]

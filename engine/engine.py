@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Unpack
 
@@ -11,53 +11,65 @@ import trio
 from typing_extensions import TypeVar
 
 from .actors.broadcaster import Replay
+from .actors.opening import Opening
 from .actors.spend import Spend
 from .actors.tree import logger
 from .agent import Agent
 from .batch import Batch, progress_bar
-from .execution import Execution, LiveOptions, RunOptions, check_options
+from .conversation import Conversation
+from .execution import Execution, LiveOptions, RunOptions, as_json, check_options, prepare
 from .host import Host
-from .inputs import Input
-from .protocol.errors import UsageError
+from .inputs import Input, to_items
+from .posting import load, post
+from .protocol.errors import Busy, UsageError
+from .protocol.pending import Answer
 from .protocol.signatures import Signer
 from .protocol.spec import AgentSpec
+from .protocol.store import Store
 from .protocol.usage import Budget
 from .providers import Provider, Resources
 from .result import Result
 from .run import Run
 from .scopes import open_background
+from .starting import ItemKeys
+from .stores.keeper import Keeper, open_keeper
 
 OutputT = TypeVar("OutputT", default=str)
 
 _KEEP_ALL = Replay()
+_CLOCK_SLACK = 0.05
 
 
 @asynccontextmanager
 async def open_engine(
     provider: Provider | None = None,
     *,
+    store: Store | None = None,
     secret: bytes | str | None = None,
     threads: int = 40,
     intercept: Callable[[AgentSpec], AgentSpec] | None = None,
 ) -> AsyncIterator[Engine]:
-    """Open an engine, which owns connections, rate gates and spawned runs.
+    """Open an engine, which owns connections, rate gates, the store and spawned runs.
 
     Leaving the block cancels the spawned runs, resumably. What the block raises comes out as it is.
 
     Args:
         provider: For agents and runs that name none. By default OpenRouter, with `OPENROUTER_API_KEY`.
+        store: Keeps every conversation, so that it survives a crash and any process can continue it.
         secret: Signs approvals and conversations. An approval without its signature is then refused.
         threads: How many sync tools may run at once.
         intercept: Rewrites every agent of every tree as it is compiled. Test harnesses build on it.
     """
     if provider is not None and not hasattr(provider, "connect"):
         raise UsageError(f"{provider!r} is not a provider: pass one from terzetto.providers")
+    if store is not None and not hasattr(store, "commit"):
+        raise UsageError(f"a {type(store).__name__} is not a store: pass one such as SQLiteStore(path)")
     signer = None if secret is None else Signer(secret)
-    async with open_background() as services:
+    async with open_background() as services, open_keeper(store) as keeper:
         resources = Resources(services)
         try:
             async with open_background() as spawned:
-                engine = Engine(Host(provider, resources, threads, signer, intercept), spawned)
+                engine = Engine(Host(provider, resources, threads, signer, intercept), keeper, spawned)
                 try:
                     yield engine
                 finally:
@@ -69,8 +81,9 @@ async def open_engine(
 class Engine:
     """Runs agents. Get one from `open_engine`, and share it between tasks."""
 
-    def __init__(self, host: Host, nursery: trio.Nursery) -> None:
+    def __init__(self, host: Host, keeper: Keeper | None, nursery: trio.Nursery) -> None:
         self._host = host
+        self._keeper = keeper
         self._nursery = nursery
         self._is_open = True
 
@@ -78,9 +91,21 @@ class Engine:
         self, agent: Agent[Any], input: Input | None, options: RunOptions, **how: Any
     ) -> Execution:
         await trio.lowlevel.checkpoint_if_cancelled()
+        self._check_open()
+        execution = await prepare(self._host, self._keeper, agent, input, options, **how)
+        self._check_open()  # If it closed in the meantime, the keeper gives the lease up.
+        return execution
+
+    def _check_open(self) -> None:
         if not self._is_open:
             raise UsageError("the engine is closed: use it inside its `async with open_engine()` block")
-        return Execution(self._host, agent, input, options, **how)
+
+    @property
+    def store(self) -> Store:
+        """Raises `UsageError` if the engine has none."""
+        if self._keeper is None:
+            raise UsageError("this needs a store: use open_engine(store=...)")
+        return self._keeper.store
 
     async def _prepare_live(self, agent: Agent[Any], input: Input | None, options: LiveOptions) -> Run[Any]:
         check_options(options, LiveOptions)
@@ -133,6 +158,8 @@ class Engine:
         context: Any = None,
         provider: Provider | None = None,
         progress: bool = False,
+        key: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> AsyncIterator[Batch[OutputT]]:
         """Run the agent on each input. Iterate over the batch for each result or error as it ends.
 
@@ -142,20 +169,31 @@ class Engine:
             concurrency: Runs at once.
             budget: For all the runs together. Once it is spent, the remaining items end as `"stopped"`.
             progress: Whether to draw a bar on standard error.
+            key: Names the batch in the store. Repeating it picks up where the batch left off.
+            labels: For each item's stored conversation.
         """
         if isinstance(inputs, str):
             raise UsageError("map takes many inputs; for one, use engine.run")
         if type(concurrency) is not int or concurrency < 1:
             raise UsageError(f"concurrency must be an integer from 1 up, not {concurrency!r}")
-        options: RunOptions = {"context": context, "provider": provider, "budget": budget}
+        options: RunOptions = {"context": context, "provider": provider, "budget": budget, "labels": labels}
         check_options(options, RunOptions)
+        if key is not None or labels:
+            _ = self.store
+        item_keys = None if key is None else ItemKeys(key)
         spend = Spend(budget or Budget())
         seconds = spend.budget.seconds
         deadline = math.inf if seconds is None else trio.current_time() + seconds
         self._host.compile(agent, spend.budget, provider)  # What would fail every item fails here.
 
         async def run_one(index: int, input: Input) -> Result[OutputT]:
-            execution = await self._prepare(agent, input, options, spend=spend, deadline=deadline)
+            keyed: RunOptions = {**options, "key": item_keys.next(input)} if item_keys else options
+            try:
+                execution = await self._prepare(agent, input, keyed, spend=spend, deadline=deadline)
+            except Busy as busy:
+                # Most likely this very batch crashed. A runner that is alive will have renewed its lease.
+                await trio.sleep(busy.retry_after + _CLOCK_SLACK)
+                execution = await self._prepare(agent, input, keyed, spend=spend, deadline=deadline)
             await execution.run()
             return execution.outcome()
 
@@ -164,6 +202,24 @@ class Engine:
             async with open_background() as nursery:
                 nursery.start_soon(batch._feed, inputs, name="terzetto batch")
                 yield batch
+
+    async def send(
+        self, id: str, *, input: Input | None = None, answers: Iterable[Answer] = (), key: str | None = None
+    ) -> None:
+        """Post to a stored conversation, with no agent or API key. Its live run, or the next, takes it up.
+
+        Args:
+            key: Makes input safe to send again: a repeat adds nothing. Answers always are.
+
+        Raises:
+            AnswerRefused: An answer is wrong, and nothing was posted.
+            UnknownConversation: The store has no such id.
+        """
+        await post(self.store, self._host, id, Opening(to_items(input)[0], as_json(answers), key))
+
+    async def load(self, id: str) -> Conversation:
+        """A stored conversation, live or not, as it will be once its inbox has been taken up."""
+        return await load(self.store, self._host, id)
 
 
 async def _drive_unattended(run: Run[Any]) -> None:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
 import trio
@@ -12,8 +11,9 @@ from attrs import evolve
 
 from .actors.broadcaster import Broadcaster, Replay
 from .actors.loop import Loop
+from .actors.mailbox import Posted
 from .actors.opening import Opening, check_children
-from .actors.seat import Seat
+from .actors.seat import Seat, fold
 from .actors.spend import Spend
 from .actors.tree import Tree, logger
 from .agent import Agent
@@ -22,14 +22,18 @@ from .host import Host
 from .inputs import Input, to_items
 from .protocol import acceptance
 from .protocol.entries import Status
-from .protocol.errors import TerzettoError, UsageError
-from .protocol.events import Notice
+from .protocol.errors import StoreError, TerzettoError, UsageError
+from .protocol.events import Notice, RunEnded, RunStarted
+from .protocol.letters import anticipate
 from .protocol.pending import Answer
+from .protocol.spec import AgentSpec
 from .protocol.usage import Budget
 from .providers import Provider
 from .result import Result, result_of
 from .scopes import bare
 from .shapes import check, to_json
+from .starting import Start, start_stored, start_unstored
+from .stores.keeper import Keeper
 
 _NO_BUDGET = Budget()
 
@@ -38,12 +42,14 @@ class RunOptions(TypedDict, total=False):
     """What every way of starting a run takes.
 
     Attributes:
-        conversation: What to continue.
+        conversation: What to continue. With a store this may be an id, new or known.
         answers: For what it awaits. If one is refused, none is used.
         context: Any object, for tools and hooks. It is never stored or sent.
         budget: Limits for the whole tree.
         key: Repeating it resumes that run, or returns its result, and adds no input.
         provider: For this run, and for the subagents that name none.
+        labels: For listing the stored conversation.
+        parent: The id of a stored conversation whose deletion also deletes this new one.
     """
 
     conversation: Conversation | str | None
@@ -52,6 +58,8 @@ class RunOptions(TypedDict, total=False):
     budget: Budget | None
     key: str | None
     provider: Provider | None
+    labels: Mapping[str, str] | None
+    parent: str | None
 
 
 class LiveOptions(RunOptions, total=False):
@@ -83,36 +91,54 @@ def as_json(answers: Iterable[Answer]) -> tuple[Answer, ...]:
     return tuple(evolve(answer, value=to_json(answer.value)) for answer in answers)
 
 
+async def prepare(
+    host: Host,
+    keeper: Keeper | None,
+    agent: Agent[Any],
+    input: Input | None,
+    options: RunOptions,
+    *,
+    spend: Spend | None = None,
+    **how: Any,
+) -> Execution:
+    """Raises whatever is wrong with the call. The execution may hold a lease, so it must be run."""
+    spend = spend or Spend(options.get("budget") or _NO_BUDGET)
+    spec = host.compile(agent, spend.budget, options.get("provider"))
+    items, faults = to_items(input)
+    opening = Opening(items, as_json(options.get("answers", ())), options.get("key"))
+    given = options.get("conversation"), opening, options.get("labels") or {}, options.get("parent")
+    start = await start_stored(keeper, *given) if keeper else start_unstored(*given)
+    try:
+        return Execution(host, spec, start, opening, faults, options, spend, **how)
+    except BaseException:
+        if start.lease:
+            await start.lease.release()
+        raise
+
+
 class Execution:
-    """Building one raises whatever is wrong with the call. Running it keeps any error for `outcome`."""
+    """Get one from `prepare`. Running it keeps any error for `outcome`."""
 
     def __init__(
         self,
         host: Host,
-        agent: Agent[Any],
-        input: Input | None,
+        spec: AgentSpec,
+        start: Start,
+        opening: Opening,
+        faults: list[str],
         options: RunOptions,
+        spend: Spend,
         *,
         replay: Replay | None = None,
-        spend: Spend | None = None,
         deadline: float = math.inf,
     ) -> None:
-        spend = spend or Spend(options.get("budget") or _NO_BUDGET)
-        spec = host.compile(agent, spend.budget, options.get("provider"))
-        items, self._faults = to_items(input)
-        self._opening = Opening(items, as_json(options.get("answers", ())), options.get("key"))
-        conversation = options.get("conversation")
-        if not isinstance(conversation, Conversation | None):
-            raise UsageError(
-                "conversation must be a Conversation; to pass an id, open the engine with a store"
-            )
-        if not (conversation or items):
-            raise UsageError("a run needs input, or a conversation to continue")
+        self._opening, self._faults = opening, faults
+        self._lease, self._is_over = start.lease, start.is_over
         self.tree = Tree(
-            id=conversation.id if conversation else f"conv_{uuid.uuid4().hex}",
-            journals={route: list(each) for route, each in conversation.journals.items()}
-            if conversation
-            else {},
+            id=start.id,
+            journals=start.journals,
+            writer=start.lease,
+            inbox=start.lease.inbox if start.lease else None,
             spend=spend,
             now=host.now,
             check=check,
@@ -127,11 +153,19 @@ class Execution:
         ledger = self.seat.ledger
         if ledger.awaited or self._opening.answers:
             check_children(self.tree, ledger)
-            acceptance.accept(self._opening.answers, ledger, now=host.now(), signer=host.signer, check=check)
-        self._usage_before = ledger.usage
-        self._position_before = ledger.position
+            self._check_answers()
+        self._usage_before = ledger.spent_before if start.is_over else ledger.usage
+        self._position_before = 0 if start.is_over else ledger.position
+        if start.lease:
+            start.lease.report_to(self.tree.fail, lambda: self.seat.mailbox.post(Posted()))
         self.error: Exception | None = None
         self.result: Result[Any] | None = None
+
+    def _check_answers(self) -> None:
+        tree, ledger = self.tree, self.seat.ledger
+        if self._opening.answers and tree.inbox and tree.inbox.letters:
+            ledger = anticipate(fold(tree.journals[""], tree.id, ""), tree.inbox.letters)
+        acceptance.accept(self._opening.answers, ledger, now=tree.now(), signer=tree.signer, check=check)
 
     async def run(self) -> None:
         broadcaster = self.tree.broadcaster
@@ -140,8 +174,13 @@ class Execution:
                 if broadcaster:
                     nursery.start_soon(broadcaster.run, name="terzetto broadcaster")
                 try:
-                    await self._run_tree()
+                    if self._is_over:
+                        self._retell()
+                    else:
+                        await self._run_tree()
                 finally:
+                    if self._lease:
+                        await self._lease.release()
                     self._sum_up()
                     if broadcaster:
                         broadcaster.close()
@@ -159,13 +198,26 @@ class Execution:
             async with trio.open_nursery() as tree.nursery:
                 try:
                     await Loop(self.seat).run(self._opening)
+                    while self._lease and not tree.stale and not await self._lease.finish():
+                        self.seat = Seat(tree, self.seat.spec, ledger=self.seat.ledger)
+                        await Loop(self.seat).run(Opening(is_encore=True))
                 except Exception as error:
                     self.error = error
+
+    def _retell(self) -> None:
+        """For a key whose run is over. Nothing runs, but a batch's budget still counts what it spent."""
+        seat, ended = self.seat, self.seat.ledger.ended
+        assert ended
+        seat.mailbox.is_open = False
+        usage = seat.ledger.usage - self._usage_before
+        self.tree.spend.carry(usage)
+        seat.publish(RunStarted(seat.spec.name, seat.session), RunEnded(ended.status, ended.reason, usage))
 
     def _sum_up(self) -> None:
         tree, ledger = self.tree, self.seat.ledger
         self.error = tree.error or self.error or tree.stale
-        ended = ledger.ended if ledger.position > self._position_before else None
+        is_ended = ledger.position > self._position_before and not isinstance(self.error, StoreError)
+        ended = ledger.ended if is_ended else None
         status: Status = ended.status if ended else "failed" if self.error else "cancelled"
         conversation = Conversation(tree.id, tree.journals, ledger, tree.signer)
         self.result = self._result(status, ended.reason if ended else None, conversation)

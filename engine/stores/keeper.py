@@ -7,7 +7,8 @@ few more transactions than one, and taking, renewing and giving up leases ride a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 
 import trio
 
@@ -18,6 +19,7 @@ from ..protocol.entries import Began, Ended, Entry
 from ..protocol.errors import LeaseLost, StoreError
 from ..protocol.letters import Letter
 from ..protocol.store import Acquire, Append, Change, Outcome, Record, Release, Store, Stored, StoredStatus
+from ..scopes import open_background
 
 _LINGER = 0.005  # How long entries that nobody waits for may wait for company.
 _LAST_FLUSH = 30.0
@@ -28,18 +30,16 @@ class Lease:
     """One run's hold on its conversation, and the `Writer` of its tree.
 
     Attributes:
-        stored: The conversation as it was when the lease was taken.
-        on_failure: Called when the store fails or the lease is lost. Nothing is written after that.
-        on_letters: Called when the inbox has grown.
+        log: The conversation's records when the lease was taken.
     """
 
-    stored: Stored
+    log: Sequence[Record]
     inbox: Inbox
 
     def __init__(self, keeper: Keeper, request: Acquire) -> None:
         self.id = request.id
-        self.on_failure: Callable[[StoreError], None] | None = None
-        self.on_letters: Callable[[], None] | None = None
+        self._on_failure: Callable[[StoreError], None] | None = None
+        self._on_letters: Callable[[], None] | None = None
         self._keeper = keeper
         self._request: Acquire | None = request
         self._fence: int | None = None  # Set for as long as the store may think that we hold it.
@@ -49,6 +49,12 @@ class Lease:
         self._is_finishing = self._is_leaving = False
         self._error: StoreError | None = None
         self._committed = keeper.enqueue(self)
+
+    def report_to(self, on_failure: Callable[[StoreError], None], on_letters: Callable[[], None]) -> None:
+        """Nothing is written after a failure: that of the store, or the loss of the lease."""
+        self._on_failure, self._on_letters = on_failure, on_letters
+        if self._error:
+            on_failure(self._error)
 
     def write(self, route: str, position: int, entry: Entry) -> None:
         if self._error:
@@ -79,7 +85,7 @@ class Lease:
         return self._fence is None
 
     async def release(self) -> None:
-        """Flush and give the lease up, even under cancellation. A failure goes to `on_failure`."""
+        """Flush and give the lease up, even under cancellation. A failure is reported, not raised."""
         if self._fence is None:
             return
         self.leave()
@@ -96,8 +102,8 @@ class Lease:
     def fail(self, error: StoreError) -> None:
         if not self._error:
             self._error = error
-            if self.on_failure:
-                self.on_failure(error)
+            if self._on_failure:
+                self._on_failure(error)
 
     # The keeper's side.
 
@@ -124,7 +130,7 @@ class Lease:
             if isinstance(outcome, LeaseLost):
                 self._let_go()
         elif isinstance(outcome, Stored):
-            self.stored, self.inbox = outcome, Inbox(outcome.taken)
+            self.log, self.inbox = outcome.records, Inbox(outcome.taken)
             self._fence, self._position = outcome.fence, len(outcome.records)
             self._keeper.held.setdefault(self.id, set()).add(self)
             self._receive(outcome.letters, outcome.taken)
@@ -139,8 +145,8 @@ class Lease:
             self.inbox.letters += [Letter.read(letter, self.id) for letter in new]
         except StoreError as error:
             self.fail(error)
-        if new and self.on_letters:
-            self.on_letters()
+        if new and self._on_letters:
+            self._on_letters()
 
     def _let_go(self) -> None:
         self._fence = None
@@ -150,8 +156,22 @@ class Lease:
             self._keeper.held.pop(self.id, None)
 
 
+@asynccontextmanager
+async def open_keeper(store: Store | None) -> AsyncIterator[Keeper | None]:
+    if store is None:
+        yield None
+        return
+    async with store, open_background() as nursery:
+        keeper = Keeper(store)
+        nursery.start_soon(keeper.serve, name="terzetto keeper")
+        try:
+            yield keeper
+        finally:
+            keeper.close()
+
+
 class Keeper:
-    """Whoever starts `serve` in a task must call `close`, as nothing else ends it.
+    """Get one from `open_keeper`.
 
     Attributes:
         held: The leases by id. There are two only until one that has lapsed finds out.

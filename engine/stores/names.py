@@ -13,6 +13,8 @@ def check_name(name: object, what: str = "a conversation id") -> None:
 
 
 def check_labels(labels: Mapping[str, str]) -> None:
+    if not isinstance(labels, Mapping):
+        raise UsageError(f'labels are a mapping such as {{"user": "ada"}}, not {labels!r:.80}')
     for name, value in labels.items():
         check_name(name, "a label's name")
         check_name(value, f"the label {name!r}")
