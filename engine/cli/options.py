@@ -1,0 +1,93 @@
+"""What several commands share: their options, and how they start and fail."""
+
+import functools
+import io
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import trio
+
+from .. import providers
+from ..protocol.errors import TerzettoError
+from ..protocol.store import Store
+from ..protocol.usage import Budget
+from ..stores import MemoryStore, PostgresStore, SQLiteStore
+from .text import inert
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_VENDORS = {"openrouter": providers.OpenRouter, "openai": providers.OpenAI, "anthropic": providers.Anthropic}
+
+
+def in_trio(command: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
+    """Run an async command, which may return its exit status. Our errors become one line."""
+
+    @functools.wraps(command)
+    def start(**arguments: Any) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            status = trio.run(functools.partial(command, **arguments))
+        except TerzettoError as error:
+            raise click.ClickException(inert(str(error))) from None
+        sys.exit(status)
+
+    return start
+
+
+def run_options(command: F) -> F:
+    options = [
+        click.option("--model", metavar="NAME", help="The model to ask."),
+        click.option(
+            "--provider", type=click.Choice(list(_VENDORS)), help="Reads its key from its usual variable."
+        ),
+        click.option("--base-url", metavar="URL", help="Any compatible server. Its key is TERZETTO_API_KEY."),
+        click.option("--api", type=click.Choice(["chat", "responses", "messages"]), help="The API to speak."),
+        click.option("--max-cost", type=click.FloatRange(0), metavar="DOLLARS", help="For the whole tree."),
+        click.option("--max-requests", type=click.IntRange(0), metavar="N", help="For the whole tree."),
+        click.option("--plain", is_flag=True, help="Print lines, also on a terminal."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def provider_from(choices: dict[str, Any]) -> providers.Provider | None:
+    """None leaves it to the agent."""
+    api = {"api": choices["api"]} if choices.get("api") else {}
+    if choices.get("base_url"):
+        if choices.get("provider"):
+            raise click.UsageError("Give --provider or --base-url, not both.")
+        return providers.Compatible(choices["base_url"], api_key=os.environ.get("TERZETTO_API_KEY"), **api)
+    if choices.get("provider") or api:
+        made: providers.Provider = _VENDORS[choices.get("provider") or "openrouter"](**api)
+        return made
+    return None
+
+
+def budget_from(choices: dict[str, Any]) -> Budget:
+    return Budget(cost=choices.get("max_cost"), requests=choices.get("max_requests"))
+
+
+def store_option(command: F) -> F:
+    return click.option(
+        "--store",
+        envvar="TERZETTO_STORE",
+        show_envvar=True,
+        metavar="PATH|DSN",
+        default=lambda: str(Path(click.get_app_dir("terzetto"), "conversations.db")),
+        help="A SQLite file, a postgresql:// URL or :memory:. By default a file in your settings folder.",
+    )(command)
+
+
+def store_at(place: str) -> Store:
+    if place.startswith(("postgres://", "postgresql://")):
+        return PostgresStore(place)
+    if "://" in place:
+        raise click.UsageError("--store takes the path of a SQLite file, or a postgresql:// URL.")
+    return MemoryStore() if place == ":memory:" else SQLiteStore(place)
