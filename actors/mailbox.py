@@ -116,23 +116,29 @@ class Mailbox(Generic[T]):
     held back by waiting for their receipts instead.
     """
 
-    __slots__ = ("_receive", "_send", "is_open")
+    __slots__ = ("_receive", "_send", "_unread", "is_open")
 
     def __init__(self) -> None:
         self._send, self._receive = trio.open_memory_channel[Any](math.inf)
+        self._unread = 0  # The channel's own statistics cost more than the messages do.
         self.is_open = True
 
     def post(self, message: T) -> None:
         self._send.send_nowait(message)
+        self._unread += 1
 
     def drain(self) -> list[T]:
-        receive = self._receive.receive_nowait
-        return [receive() for _ in range(self._receive.statistics().current_buffer_used)]
+        if not self._unread:
+            return []
+        receive, count, self._unread = self._receive.receive_nowait, self._unread, 0
+        return [receive() for _ in range(count)]
 
     async def receive(self, until: float | None = None) -> list[T]:
         """Wait for a message or a deadline, and take all that have come."""
         if until is None:
-            return [await self._receive.receive(), *self.drain()]
+            first = await self._receive.receive()
+            self._unread -= 1
+            return [first, *self.drain()] if self._unread else [first]
         with trio.move_on_at(until):
             return await self.receive()
         return self.drain()
