@@ -90,12 +90,14 @@ class Fake:
 
     Attributes:
         replies: By method: a result, a `Response`, or a function of the parameters that gives one.
+        pages: JSON at other paths.
     """
 
     def __init__(self):
         self.url = None
         self.tools = [listed("echo")]
         self.capabilities = {"tools": {}}
+        self.pages = {}
         self.requests = []
         self.headers = []
         self.replies = {
@@ -124,6 +126,12 @@ class Fake:
         await (await self._respond(Request(scope, receive)))(scope, receive, send)
 
     async def _respond(self, request):
+        if request.url.path != "/mcp":
+            return (
+                JSONResponse(self.pages[request.url.path])
+                if request.url.path in self.pages
+                else Response(status_code=404)
+            )
         message = await request.json() if request.method == "POST" else {"method": request.method}
         method = message["method"]
         self.requests.append((method, message.get("params", {})))

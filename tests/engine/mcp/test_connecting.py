@@ -4,7 +4,7 @@ import sys
 import httpx2
 import pytest
 import trio
-from mcp.client.oauth import AuthorizationRequiredError
+from mcp.client.oauth import AuthorizationRequiredError, ClientCredentialsAuth
 from mcp_types import Implementation
 from starlette.responses import Response
 
@@ -34,6 +34,34 @@ async def test_credentials_go_with_every_request(fake, auth):
     assert {"server/discover", "initialize", "tools/list", "tools/call", "DELETE"} <= set(fake.methods)
     assert {headers["authorization"] for headers in fake.headers} == {"Bearer t0ken"}
     assert "t0ken" not in repr(endpoint) + repr(server)
+
+
+async def test_the_sdks_oauth_gets_a_token_and_uses_it(fake):
+    issuer = fake.url.removesuffix("/mcp")
+    fake.pages = {
+        "/.well-known/oauth-protected-resource/mcp": {
+            "resource": fake.url,
+            "authorization_servers": [issuer],
+        },
+        "/.well-known/oauth-authorization-server": {"issuer": issuer, "token_endpoint": f"{issuer}/token"},
+        "/token": {"access_token": "granted", "token_type": "Bearer", "expires_in": 3600},
+    }
+    challenge = Response(status_code=401, headers={"www-authenticate": "Bearer"})
+    fake.replies["server/discover"] = lambda _: None if "authorization" in fake.headers[-1] else challenge
+    auth = ClientCredentialsAuth(fake.url, issuer=issuer, client_id="me", client_secret="s", scopes=[])
+    async with open_mcp(Http(fake.url, auth=auth)) as server:
+        await outputs_of(server, call("echo"))
+    assert fake.headers[fake.methods.index("tools/call")]["authorization"] == "Bearer granted"
+
+
+async def test_a_token_is_not_sent_in_the_clear():
+    sent = []
+    transport = httpx2.MockTransport(sent.append)
+    error = await failure_of(
+        Http("http://mcp.test", auth="t0ken", client=lambda: httpx2.AsyncClient(transport=transport))
+    )
+    assert "https" in str(error).lower()
+    assert sent == []
 
 
 async def test_the_http_client_and_the_clients_name_can_be_chosen(fake):
