@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import trio
 from typing_extensions import TypeVar
@@ -34,6 +34,10 @@ from .scopes import open_background
 from .starting import ItemKeys
 from .stores.keeper import Keeper, open_keeper
 
+if TYPE_CHECKING:
+    from .telemetry import Integration
+    from .telemetry.hub import Hub
+
 OutputT = TypeVar("OutputT", default=str)
 
 _KEEP_ALL = Replay()
@@ -47,6 +51,7 @@ async def open_engine(
     store: Store | None = None,
     secret: bytes | str | None = None,
     threads: int = 40,
+    telemetry: Iterable[Integration] = (),
     intercept: Callable[[AgentSpec], AgentSpec] | None = None,
 ) -> AsyncIterator[Engine]:
     """Open an engine, which owns connections, rate gates, the store and spawned runs.
@@ -58,6 +63,7 @@ async def open_engine(
         store: Keeps every conversation, so that it survives a crash and any process can continue it.
         secret: Signs approvals and conversations. An approval without its signature is then refused.
         threads: How many sync tools may run at once.
+        telemetry: Integrations that are told what every run does, such as `OpenTelemetry()`.
         intercept: Rewrites every agent of every tree as it is compiled. Test harnesses build on it.
     """
     if provider is not None and not hasattr(provider, "connect"):
@@ -67,15 +73,24 @@ async def open_engine(
     signer = None if secret is None else Signer(secret)
     async with open_background() as services, open_keeper(store) as keeper:
         resources = Resources(services)
+        hub = _start_hub(telemetry, services) if telemetry else None
         try:
             async with open_background() as spawned:
-                engine = Engine(Host(provider, resources, threads, signer, intercept), keeper, spawned)
+                engine = Engine(Host(provider, resources, threads, signer, intercept, hub), keeper, spawned)
                 try:
                     yield engine
                 finally:
                     engine._is_open = False
         finally:
+            if hub:
+                hub.close()
             await resources.aclose()
+
+
+def _start_hub(integrations: Iterable[Integration], nursery: trio.Nursery) -> Hub:
+    from .telemetry.hub import Hub
+
+    return Hub(integrations, nursery)
 
 
 class Engine:

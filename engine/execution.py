@@ -149,6 +149,8 @@ class Execution:
             host=host,
             deadline=deadline,
         )
+        if host.telemetry and not start.is_over:
+            host.telemetry.watch(self.tree)
         self.seat = Seat(self.tree, spec)
         ledger = self.seat.ledger
         if ledger.awaited or self._opening.answers:

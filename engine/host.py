@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 
@@ -24,6 +24,9 @@ from .protocol.usage import Budget
 from .providers import OpenRouter, Provider, Resources
 from .result import Result, result_of
 
+if TYPE_CHECKING:
+    from .telemetry.hub import Hub
+
 
 class Host:
     def __init__(
@@ -33,6 +36,7 @@ class Host:
         threads: int,
         signer: Signer | None,
         intercept: Callable[[AgentSpec], AgentSpec] | None,
+        telemetry: Hub | None,
     ) -> None:
         self._provider = provider
         self._intercept = intercept
@@ -41,6 +45,7 @@ class Host:
         self._epoch = time.time() - trio.current_time()
         self.threads = trio.CapacityLimiter(threads)
         self.signer = signer
+        self.telemetry = telemetry
 
     def now(self) -> float:
         """Unix time that also follows trio's clock, which in tests runs ahead."""

@@ -10,6 +10,7 @@ from attrs import evolve, frozen
 
 from ..protocol import jsontext
 from ..protocol.errors import CallbackError
+from ..protocol.events import Notice
 from ..protocol.hooks import (
     PermissionRequest,
     PermissionRequestResult,
@@ -65,6 +66,8 @@ async def rule(
                 payload, blocked = _applied(answer, payload)
                 results.append(answer)
         except Exception as error:
+            if place:
+                place.publish(Notice("hook", f"{link.handler.name} raised {type(error).__name__}."))
             blocked = _failed(link, type(payload), error)
         if blocked is not None:
             break
