@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from terzetto import Agent, Message, Output, open_engine
 from terzetto.protocol import notices
-from terzetto.testing import ScriptedModel
+from terzetto.testing import Reply, ScriptedModel, call
 
 
 async def play(tools, *steps, agent=None, **options):
@@ -52,3 +52,13 @@ def late(source):
         if text.startswith(notices.LATE_RESULTS)
         for line in text.splitlines()[1:]
     ]
+
+
+def about_task(index=0, *, after=0, **arguments):
+    """A step that calls the task tool, some seconds from now, on the task of an earlier call."""
+
+    def step(request):
+        task_id = json.loads(outputs(request)[index])["task_id"]
+        return Reply(call("task", {"task_id": task_id} | arguments), delay=after)
+
+    return step
