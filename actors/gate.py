@@ -6,7 +6,7 @@ There is no other way to a body. A guard that raises refuses the call.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from ..protocol import jsontext, notices, routes
 from ..protocol.entries import CallStatus, Paused, Reopened, Repaired, Requested
@@ -171,19 +171,29 @@ async def _act_on_decision(job: Job, answer: Answer) -> None:
             raise InvalidArguments("its stored arguments are not those that were approved")
         _decode_again(job, pending.arguments)
     except (Turned, InvalidArguments) as error:
-        job.seat.tree.stale = StaleApproval(f"{pending.id!r} is approved but cannot run: {error}", pending.id)
-        job.post(Reopened(pending.id))
-        raise Waits from None
+        _reopen(job, pending, f"is approved but cannot run: {error}")
     job.is_rewritten = True
     if job.tool.validate:
         await job.tool.validate(job.arguments, job)
+
+
+def _reopen(job: Job, pending: Pending, why: str) -> NoReturn:
+    """The answer is not used up, so that an agent which has the tool can still act on it."""
+    job.seat.tree.stale = StaleApproval(f"{pending.id!r} {why}", pending.id)
+    job.post(Reopened(pending.id))
+    raise Waits from None
 
 
 def _take_up_again(job: Job) -> None:
     """For a call that passed the gate earlier: a task after a restart, or one that has its result."""
     state = job.state
     given = state.pending.arguments if state.arguments is None and state.pending else state.arguments
-    _decode_again(job, _parse(state.call) if given is None else given)
+    try:
+        _decode_again(job, _parse(state.call) if given is None else given)
+    except (Turned, InvalidArguments) as error:
+        if state.pending and state.answer and state.answer.verb == "resolve":
+            _reopen(job, state.pending, f"has a result that cannot be used: {error}")
+        raise
 
 
 def _decode_again(job: Job, given: JsonObject) -> None:

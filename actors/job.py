@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -17,12 +19,15 @@ from ..protocol.jsontext import Json, JsonObject
 from ..protocol.spec import Plan, ToolSpec
 from .mailbox import Command, Confirm, Receipt
 from .seat import Seat
+from .tree import logger
 
 if TYPE_CHECKING:
     from .children import Child
     from .task_log import TaskLog
 
 MAX_UNREAD_MESSAGES = 1000
+
+_numbers = itertools.count()
 
 
 class Job:
@@ -44,6 +49,8 @@ class Job:
     is_suspended = False
     was_cut_short = False
     _notes_read = 0
+    _holds = 0  # Waits that have stopped the clock.
+    _time_left = math.inf
     _nested: trio.CapacityLimiter | None = None
     _news: trio.Event | None = None
 
@@ -51,6 +58,7 @@ class Job:
         self.seat = seat
         self.plan = plan
         self.state = state
+        self.number = next(_numbers)  # Jobs are made in call order.
         self.turn = len(seat.ledger.steps)
         self.post: Callable[[Entry], None] = seat.mailbox.post
 
@@ -76,9 +84,15 @@ class Job:
         self.seat.mailbox.post(Command(Confirm(), receipt := Receipt()))
         await receipt.wait()
 
+    def ack(self) -> str | JsonObject | None:
+        """The work is under way by now, so a fault in its acknowledgement does not fail the call."""
+        try:
+            return self.tool.ack(self.arguments) if self.tool.ack else None
+        except Exception:
+            logger.exception("the ack of %r raised", self.tool.definition.name)
+            return None
+
     def progress(self, value: Any) -> None:
-        if self.log:
-            self.log.add(value)
         self.seat.publish(CallProgress(self.state.key, self.state.call, value))
 
     def change_state(self, changes: JsonObject, tool: str | None) -> None:
@@ -112,7 +126,7 @@ class Job:
         while self._notes_read < len(mail := self.state.mail or ()):
             self._notes_read += 1
             if isinstance(note := mail[self._notes_read - 1], Note):
-                return note.message
+                return copy.deepcopy(note.message)  # The original is the journal's.
         raise trio.WouldBlock
 
     async def receive(self) -> Json:
@@ -125,18 +139,25 @@ class Job:
     @contextlib.contextmanager
     def off_the_clock(self) -> Iterator[None]:
         """Stop the timeouts of this call and of the calls above it, for a wait on a person."""
-        jobs: list[tuple[trio.CancelScope, float]] = []
-        job: Job | None = self
-        while job:
-            if job.scope and job.scope.deadline != math.inf:
-                jobs.append((job.scope, job.scope.deadline - trio.current_time()))
-                job.scope.deadline = math.inf
-            job = job.seat.parent
+        with contextlib.ExitStack() as stack:
+            job: Job | None = self
+            while job:
+                if job.scope:
+                    stack.enter_context(job._clock_held(job.scope))
+                job = job.seat.parent
+            yield
+
+    @contextlib.contextmanager
+    def _clock_held(self, scope: trio.CancelScope) -> Iterator[None]:
+        if not self._holds:
+            self._time_left, scope.deadline = scope.deadline - trio.current_time(), math.inf
+        self._holds += 1
         try:
             yield
         finally:
-            for scope, left in jobs:
-                scope.deadline = trio.current_time() + left
+            self._holds -= 1
+            if not self._holds:
+                scope.deadline = trio.current_time() + self._time_left
 
     def nested_slot(self) -> trio.CapacityLimiter:
         """Admits the children of this call's `ctx.run` in turn."""

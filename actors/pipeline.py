@@ -233,7 +233,7 @@ def _pause(job: Job, kind: PendingKind, deferral: Deferral | None = None) -> Non
     path, name = job.seat.origin.path, tool.definition.name
     job.post(Paused(Pending(job.id, kind, path, name, arguments, tool.result_schema, task_id, expires_at)))
     if deferral:
-        ack = deferral.ack if deferral.ack is not None else tool.ack and tool.ack(job.arguments)
+        ack = deferral.ack if deferral.ack is not None else job.ack()
         poll_after = tool.poll_after if deferral.poll_after is None else deferral.poll_after
         text = notices.placeholder(task_id or job.task_id, ack, job.seat.spec.tasks.checkins, poll_after)
         job.post(Backgrounded(job.state.key, text))

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Literal
 
-import msgspec
 from attrs import frozen
 
 from ..protocol import jsontext
@@ -34,9 +33,8 @@ class TaskLog:
         self._chars = self.count = 0
         self.entries: deque[LogEntry] = deque()
 
-    def add(self, value: Any, *, system: bool = False) -> None:
-        data = value if isinstance(value, str) else msgspec.to_builtins(value, enc_hook=_describe)
-        data, size = clip(data, self._policy.entry_chars)
+    def add(self, value: Json, *, system: bool = False) -> None:
+        data, size = clip(value, self._policy.entry_chars)
         self.count += 1
         kind: Any = "system" if system else "text" if isinstance(value, str) else "event"
         self.entries.append(LogEntry(self.count, self._now(), data, kind, size))
@@ -69,8 +67,3 @@ def clip(data: Json, chars: int) -> tuple[Json, int]:
         return data, len(text)
     preview = text[: chars - len(_CUT)]
     return preview + _CUT if isinstance(data, str) else {"truncated": True, "preview": preview}, chars
-
-
-def _describe(value: Any) -> Json:
-    # A repr could hold a secret, and the model reads this log.
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else f"<{type(value).__name__}>"

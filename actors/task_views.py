@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+import trio
 from attrs import frozen
 
 from ..protocol import notices, routes
@@ -102,7 +103,10 @@ class TaskHandle:
 
     def transcript(self) -> JsonObject:
         if child := self._child():
-            lines = [line for item in child.transcript() if (line := _line(item))]
+            # A transcript is made to be continued, and so says that calls under way were interrupted.
+            under_way = {state.call.call_id for state in child.open.values() if not state.output}
+            items = [it for it in child.transcript() if not (type(it) is Output and it.call_id in under_way)]
+            lines = [line for item in items if (line := _line(item))]
         else:
             start = self._state.admitted_at or 0
             entries = self._log.entries if self._log else ()
@@ -118,10 +122,18 @@ class TaskHandle:
         return {"task_id": self.info.id, **notices.outcome_fields(outcome)} if outcome else self.status()
 
     async def send(self, message: Json) -> bool:
-        return await command(self._seat.mailbox, SendToTask(self._state.key, message))
+        """False if the task is over. Raises `Refused` if it is deferred, or its inbox is full."""
+        return await self._command(SendToTask(self._state.key, message))
 
     async def cancel(self, reason: str = "") -> bool:
-        return await command(self._seat.mailbox, CancelTask(self._state.key, reason))
+        """False if the task is over."""
+        return await self._command(CancelTask(self._state.key, reason))
+
+    async def _command(self, body: SendToTask | CancelTask) -> bool:
+        if self._state.outcome:
+            await trio.lowlevel.checkpoint()
+            return False
+        return await command(self._seat.mailbox, body)
 
     @property
     def _chars(self) -> int:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
+import heapq
 import math
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 
 import trio
@@ -22,7 +22,6 @@ from .mailbox import TaskExited
 from .pipeline import run_task, timed_out
 from .seat import Seat
 from .task_log import TaskLog
-from .tree import logger
 
 _STARTS_PER_TICK = 64
 
@@ -34,8 +33,7 @@ class Tasks:
         self._seat = seat
         self._alarms = alarms
         self._record = record
-        self._arrivals = itertools.count()
-        self._queues: dict[str, deque[tuple[int, Job]]] = {}
+        self._queues: dict[str, list[tuple[int, Job]]] = {}  # Heaps: calls pass their gates in any order.
         self._running: set[Job] = set()
         self._by_tool: Counter[str] = Counter()
         self._by_kind: Counter[bool] = Counter()
@@ -59,17 +57,17 @@ class Tasks:
             self._alarms.after(
                 math.inf if tool.lifecycle == "sync" else tool.grace, self.send_to_background, job
             )
-        self._queues.setdefault(tool.definition.name, deque()).append((next(self._arrivals), job))
+        heapq.heappush(self._queues.setdefault(tool.definition.name, []), (job.number, job))
 
     def start_what_fits(self) -> None:
-        """Start queued tasks, first come first served among the tools that have room."""
+        """Start queued tasks, in call order among the tools that have room."""
         if self._is_paced:
             return
         for _ in range(_STARTS_PER_TICK):
             queues = [queue for queue in self._queues.values() if queue and self._has_room(queue[0][1])]
             if not queues:
                 return
-            _, job = min(queues, key=lambda queue: queue[0][0]).popleft()
+            _, job = heapq.heappop(min(queues, key=lambda queue: queue[0][0]))
             if not job.state.outcome:
                 self._start(job)
         self._is_paced = True
@@ -108,7 +106,9 @@ class Tasks:
     def stopped(self, state: CallState) -> None:
         """The task has settled, or is a subagent that waits for an answer."""
         job = self.live.pop(state.key, None)
-        if outcome := state.outcome:
+        if state.outcome and not state.late:
+            self.logs.pop(state.key, None)  # Nobody was given its id.
+        elif outcome := state.outcome:
             self.settled_at[state.key] = self._seat.tree.now()
             if outcome.status != "completed" and state.key in self.logs:
                 self.logs[state.key].add(text_of(outcome.content), system=True)
@@ -120,12 +120,8 @@ class Tasks:
     def send_to_background(self, job: Job) -> None:
         if job.state.output or job.state.outcome:
             return
-        tool, ack = job.tool, None
-        try:
-            ack = tool.ack and tool.ack(job.arguments)
-        except Exception:
-            logger.exception("the ack of %r raised", tool.definition.name)
-        text = notices.placeholder(job.task_id, ack, self._seat.spec.tasks.checkins, tool.poll_after)
+        checkins = self._seat.spec.tasks.checkins
+        text = notices.placeholder(job.task_id, job.ack(), checkins, job.tool.poll_after)
         self._record(Backgrounded(job.state.key, text))
 
     def _time_out_if_queued(self, job: Job) -> None:

@@ -53,7 +53,7 @@ from .protocol.errors import (
 from .protocol.items import Call, File, Image, Item, Message, Output, Reasoning, ServerItem, Text
 from .protocol.model import Only, Response, ServerTool
 from .protocol.pending import Answer, Pending
-from .protocol.spec import Limits, TaskPolicy
+from .protocol.spec import Deferral, Limits, TaskPolicy
 from .protocol.steps import Step, Steps
 from .protocol.usage import Budget, Price, Usage
 from .repair import BrokenCall, ModelRepair
@@ -61,7 +61,7 @@ from .result import Result
 from .run import Run
 from .stop import finish_reason_is, has_tool_call, max_cost, max_tokens_used, step_count_is
 from .subagents import Assignment, subagent
-from .tools import Context, Tool, tool
+from .tools import Context, Tool, ToolOptions, tool
 from .toolsets import Rule, Situation, ToolSet
 from .views import ItemUpdate
 
@@ -83,6 +83,7 @@ __all__ = [
     "Context",
     "ContextOverflow",
     "Conversation",
+    "Deferral",
     "EmptyResponse",
     "Engine",
     "Escalation",
@@ -136,6 +137,7 @@ __all__ = [
     "TextRepetition",
     "Tool",
     "ToolError",
+    "ToolOptions",
     "ToolSet",
     "Turn",
     "UnknownConversation",

@@ -182,10 +182,12 @@ class Run(Generic[OutputT]):
     # Tasks.
 
     def tasks(self) -> list[TaskInfo]:
-        """The tasks of the root and of every subagent that is running."""
+        """The tasks of the root and of every subagent that is running, each one's in call order."""
         seats = {"": self._execution.seat} | self._tree.seats
         return [
-            TaskHandle(seat, state).info for seat in seats.values() for state in seat.ledger.tasks.values()
+            TaskHandle(seat, seat.ledger.tasks[key]).info
+            for seat in seats.values()
+            for key in sorted(seat.ledger.tasks, key=routes.call_order)
         ]
 
     def task(self, task_id: str) -> TaskHandle | None:

@@ -50,13 +50,16 @@ def subagent(assign: Any = None, /, *, result: Mapper | None = None, **options: 
         return functools.partial(subagent, result=result, **options)
     if options.setdefault("lifecycle", "background") not in ("background", "sync"):
         raise UsageError('a subagent\'s lifecycle is "background" or "sync"')
+    if options.get("exclusive"):
+        raise UsageError(
+            "a subagent runs outside its round's line, so cannot be exclusive: use max_concurrency"
+        )
 
     async def body(*positional: Any, **named: Any) -> Any:
         return await settled(assign(*positional, **named))
 
     functools.update_wrapper(body, assign)
-    body.__signature__ = inspect.signature(assign, eval_str=True).replace(return_annotation=Any)  # type: ignore[attr-defined]
-    body.__annotations__ = body.__annotations__ | {"return": Any}
+    body.__signature__ = inspect.signature(assign).replace(return_annotation=Any)  # type: ignore[attr-defined]
     made = Tool.from_function(body, **options)
     assign_from = made.spec.body
 

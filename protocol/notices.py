@@ -62,7 +62,7 @@ def placeholder(task_id: str, ack: str | JsonObject | None, checkins: bool, poll
 def outcome_fields(outcome: Finished) -> JsonObject:
     """A task's outcome as the model is shown it."""
     text = text_of(outcome.content)
-    shown = jsontext.decode(text) if outcome.is_json and outcome.whole is None else text
+    shown = jsontext.decode(text, max_depth=None) if outcome.is_json and outcome.whole is None else text
     if outcome.status == "completed":
         return {"status": "completed", "result": shown}
     return {"status": outcome.status, **(shown if isinstance(shown, dict) else {"error": shown})}

@@ -41,9 +41,9 @@ def owner_of(pending_id: str) -> str:
     return pending_id.rpartition(":")[2].rpartition("-")[0]
 
 
-def call_order(pending_id: str) -> list[str]:
-    """Sorts pendings as their calls were made, whichever happened to pause first."""
-    return [step.rjust(12, "0") for step in re.split(r"[-._]", pending_id.rpartition(":")[2])]
+def call_order(name: str) -> list[str]:
+    """Sorts call keys or pendings' ids as their calls were made."""
+    return [step.rjust(12, "0") for step in re.split(r"[-._]", name.rpartition(":")[2])]
 
 
 def call_of(child_key: str) -> str:

@@ -36,7 +36,7 @@ class CallResult:
 
 def value_of(outcome: Finished) -> Json:
     text = text_of(outcome.content) if outcome.whole is None else outcome.whole
-    return jsontext.decode(text) if outcome.is_json else text
+    return jsontext.decode(text, max_depth=None) if outcome.is_json else text
 
 
 @frozen

@@ -156,6 +156,8 @@ class Context(Generic[ContextT_co]):
     @_in_trio
     def log(self, entry: object) -> None:
         """Report progress, as a yield would: to subscribers, and to the log of a background task."""
+        if self._job.log:
+            self._job.log.add(_loggable(entry))
         self._job.progress(entry)
 
     @_in_trio
@@ -253,6 +255,14 @@ class Context(Generic[ContextT_co]):
         self._is_cancelled = True
         for scope in self._waits or ():
             scope.cancel()
+
+
+def _loggable(entry: object) -> Json:
+    try:
+        return to_json(entry)
+    except UsageError:
+        # A repr could hold a secret, and the model reads the log.
+        return f"<{type(entry).__name__}>"
 
 
 class _Messages:

@@ -5,7 +5,7 @@ import json
 import pytest
 import trio
 
-from terzetto import Agent, Image, Limits, TaskPolicy, ToolError, events, open_engine, tool
+from terzetto import Agent, Image, Limits, TaskPolicy, ToolError, events, hooks, open_engine, tool
 from terzetto.protocol import notices
 from terzetto.testing import Reply, ScriptedModel, call
 from tests.playing import events_of, late, outputs, play, playing, told
@@ -145,6 +145,35 @@ async def test_a_late_result_is_mapped_and_cut_like_any_other_and_can_hold_an_im
     result = await play([mapped], builds(1), agent={"limits": Limits(result_chars=100)})
     assert "600 characters cut" in late(result)[0]["result"]
     assert result.conversation.items[-2].content[1] == picture
+
+
+async def test_a_deeply_nested_result_is_delivered(autojump_clock):
+    nested = json.loads("[" * 200 + "]" * 200)
+
+    @tool(lifecycle="background", grace=0)
+    async def fetch() -> list:
+        await trio.sleep(1)
+        return nested
+
+    assert late(await play([fetch], call("fetch")))[0]["result"] == nested
+
+
+async def test_post_hooks_hear_of_each_task_once_and_never_of_the_task_tool(autojump_clock):
+    heard = []
+
+    def after(use):
+        heard.append((use.tool_name, use.tool_input["seconds"], "ok"))
+
+    def after_failure(use):
+        heard.append((use.tool_name, use.tool_input["seconds"], "failed"))
+
+    steps = builds(0.1, 1, 9), call("task", action="wait")
+    await play(
+        [background(timeout=5)],
+        *steps,
+        agent={"hooks": {hooks.PostToolUse: after, hooks.PostToolUseFailure: after_failure}},
+    )
+    assert heard == [("build", 0.1, "ok"), ("build", 1, "ok"), ("build", 9, "failed")]
 
 
 async def test_a_result_that_comes_during_a_round_follows_its_outputs(autojump_clock):

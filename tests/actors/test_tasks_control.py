@@ -1,6 +1,5 @@
 """Looking after tasks: the model's `task` tool, and the same controls from code."""
 
-import json
 from collections.abc import AsyncIterator
 
 import attrs
@@ -244,7 +243,7 @@ async def test_a_body_cannot_change_a_message_in_the_journal(autojump_clock):
     async with playing([work], call("work")) as run:
         await run.reply()
         await run.send_to_task(run.tasks()[0].id, ["precious"])
-        assert "precious" in json.dumps((await run.result()).conversation.to_json())
+        assert "precious" in (await run.result()).conversation.to_json()
 
 
 async def test_an_inbox_that_nobody_reads_fills_up_and_says_so(autojump_clock):

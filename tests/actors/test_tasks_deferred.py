@@ -13,6 +13,7 @@ from terzetto import (
     AnswerRefused,
     Context,
     Conversation,
+    Deferral,
     Refused,
     TaskPolicy,
     ToolError,
@@ -20,7 +21,6 @@ from terzetto import (
     open_engine,
     tool,
 )
-from terzetto.protocol.spec import Deferral
 from terzetto.testing import ScriptedModel, call
 from tests.playing import about_task, late, play, playing, told
 from tests.scenes import add, nap, run

@@ -12,6 +12,7 @@ from terzetto import (
     Conversation,
     Limits,
     ProviderError,
+    UsageError,
     events,
     open_engine,
     subagent,
@@ -20,7 +21,6 @@ from terzetto import (
 from terzetto.testing import Reply, ScriptedModel, call
 from tests.playing import about_task, events_of, late, outputs, told
 from tests.scenes import add, nap, outline, run
-
 
 scout = Agent("scout", name="scout", tools=[add, nap])
 gated = Agent("scout", name="scout", tools=[tool(add.run, require_approval=True)])
@@ -59,6 +59,13 @@ async def test_a_child_has_its_own_history_and_tools_and_its_events_and_usage_re
     assert outline(result.conversation.items) == ["user: go", "call scout", "output 3", "assistant: done"]
     assert deltas == [(("scout",), "Adding."), (("scout",), "3"), ((), "done")]
     assert (result.usage.requests, result.usage.input_tokens) == (4, 40)
+
+
+def test_a_subagent_refuses_options_that_could_not_hold():
+    with pytest.raises(UsageError, match="cannot be exclusive"):
+        scout.as_tool(lifecycle="sync", exclusive=True)
+    with pytest.raises(UsageError, match="lifecycle"):
+        scout.as_tool(lifecycle="deferred")
 
 
 @attrs.frozen
