@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ import click
 import trio
 
 from .. import providers
+from ..engine import Engine, open_engine
 from ..protocol.errors import TerzettoError
 from ..protocol.store import Store
 from ..protocol.usage import Budget
@@ -83,6 +85,10 @@ def store_option(command: F) -> F:
         default=lambda: str(Path(click.get_app_dir("terzetto"), "conversations.db")),
         help="A SQLite file, a postgresql:// URL or :memory:. By default a file in your settings folder.",
     )(command)
+
+
+def engine_on(store: Store) -> AbstractAsyncContextManager[Engine]:
+    return open_engine(store=store, secret=os.environ.get("TERZETTO_SECRET") or None)
 
 
 def store_at(place: str) -> Store:

@@ -15,17 +15,17 @@ from ..protocol.jsontext import Json
 from ..protocol.pending import Answer, Pending
 from ..run import Run
 from .screens import Screen
-from .text import in_full, one_line
+from .text import in_full, inert, one_line
 
 
 def can_ask() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def describe(pending: Pending) -> str:
+def describe(pending: Pending, state: str = "") -> str:
     awaited = "approval" if pending.kind == "approval" else "a result"
     name = one_line(" > ".join([*pending.path, pending.tool]))
-    return f"{name} waits for {awaited} ({one_line(pending.id)})\n{in_full(pending.arguments)}".rstrip()
+    return f"{name} {state or f'waits for {awaited}'} ({inert(pending.id)})\n{in_full(pending.arguments)}".rstrip()
 
 
 def typed_value(text: str, pending: Pending) -> Json:

@@ -34,6 +34,7 @@ class Screen:
     def __init__(self, name: str) -> None:
         self.outline = Outline(name)
         self._pieces: list[str] = []  # The root's latest text, which may turn out to be the answer.
+        self._failure = ""  # Told only if it is retried. Otherwise it is the run's error.
         self._held: list[str] | None = None
 
     def take(self, event: ev.Event) -> None:
@@ -43,6 +44,9 @@ class Screen:
             return
         if ended := self.outline.take(event):
             self._call_ended(ended)
+        if self._failure and isinstance(event, ev.Throttled | ev.RequestStarted) and not event.route:
+            self.say(f"Trying again after: {one_line(self._failure)}")
+            self._failure = ""
         match event:
             case ev.RequestStarted() if not event.route:
                 self._say_text()
@@ -50,7 +54,7 @@ class Screen:
                 self._say_text()
             case ev.RequestRetracted() if not event.route:
                 self._pieces.clear()
-                self.say(f"A request failed: {one_line(event.error)}")
+                self._failure = event.error
 
     def say(self, text: str) -> None:
         if self._held is None:

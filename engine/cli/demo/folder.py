@@ -1,14 +1,13 @@
 """What the demo's agents can see: the text files of one folder, other than the hidden ones."""
 
-import json
 import os
-import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TypedDict
 
 from ...protocol.errors import ToolError
+from ..text import decoded
 
 MAX_FILE_BYTES = 2 * 2**20
 PAGE_CHARS = 16_000
@@ -50,7 +49,7 @@ class Folder:
             raise ToolError(getattr(error, "strerror", None) or "no such file") from None
         if len(data) > MAX_FILE_BYTES:
             raise ToolError(f"larger than {MAX_FILE_BYTES >> 20} MiB")
-        text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data), "replace"))
+        text = decoded(data)
         if "\0" in text or text.count("\ufffd") > len(text) / 4:
             raise ToolError("not text in UTF-8, UTF-16 or UTF-32")
         pages = max(-(-len(text) // PAGE_CHARS), 1)

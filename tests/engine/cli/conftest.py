@@ -1,5 +1,7 @@
+import shutil
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -23,6 +25,7 @@ def terzetto(tmp_path, monkeypatch):
     monkeypatch.setenv("TERZETTO_STORE", str(tmp_path / ".store" / "conversations.db"))
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     yield lambda *arguments, **options: CliRunner().invoke(main, arguments, catch_exceptions=False, **options)
     sys.modules.pop("shop", None)
 
@@ -33,3 +36,11 @@ def serve():
 
     with Bridge() as bridge, ExitStack() as stack:
         yield lambda replies, **options: stack.enter_context(bridge.enter(open_server(replies, **options)))
+
+
+@pytest.fixture
+def bought(terzetto, tmp_path):
+    """Puts shop.py in the folder. Gives a function for what its agents have bought there."""
+    shutil.copy(Path(__file__).with_name("shop.py"), tmp_path)
+    (receipts := tmp_path / "bought.txt").touch()
+    return lambda: sorted(receipts.read_text().split())
