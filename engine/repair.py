@@ -15,7 +15,7 @@ from .protocol.items import Call, Item, Message
 from .protocol.jsontext import JsonObject
 from .protocol.model import FunctionDefinition, Settings
 from .protocol.spec import Ask, Place, Plan
-from .user_code import settled
+from .user_code import on_trio, settled
 
 logger = logging.getLogger("terzetto")
 
@@ -50,7 +50,7 @@ class BrokenCall:
     async def ask(self, instructions: str, prompt: str, *, model: str | None = None) -> str:
         """Ask a model, with tools off. The request counts towards the run's usage and budget."""
         settings = choices.aside(self._settings, instructions, model)
-        return (await self._ask(settings, [Message("user", prompt)])).text
+        return (await on_trio(self._ask, settings, [Message("user", prompt)])).text
 
 
 Repair: TypeAlias = Callable[[BrokenCall], Call | Awaitable[Call | None] | None]

@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import trio
+
 if TYPE_CHECKING:
     from .bridge import Portal
 
@@ -36,6 +38,13 @@ def placed(awaitable: Awaitable[T], *, driving: object = None) -> Awaitable[T]:
 async def settled(value: Any) -> Any:
     """The answer of a function that may be sync or async."""
     return await placed(value) if inspect.isawaitable(value) else value
+
+
+async def on_trio(function: Callable[..., Awaitable[T]], *arguments: object) -> T:
+    """For our own coroutines that the user's code awaits, from wherever that was placed."""
+    if not trio.lowlevel.in_trio_run() and (portal := way_back.get()):
+        return await portal.acall(function, *arguments)
+    return await function(*arguments)
 
 
 def _is_ours(code: object) -> bool:

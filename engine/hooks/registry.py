@@ -13,6 +13,7 @@ from ..actors.tree import run_detached
 from ..protocol.errors import UsageError
 from ..protocol.hooks import RESULTS, Ruling
 from ..tools import Context
+from ..user_code import on_trio
 from .chain import Link, rule
 from .handler import Handler, HookContext, Matcher
 
@@ -105,6 +106,9 @@ class Hooks:
                 neither, `emit` waits for that work once the handlers are done.
         """
         self._check(type(payload))
+        return await on_trio(self._emit, payload, within)
+
+    async def _emit(self, payload: object, within: Context[Any] | trio.Nursery | None) -> Ruling:
         links = self.links.get(type(payload), ())
         if isinstance(within, Context):
             place = within._job.seat
