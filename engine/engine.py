@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 OutputT = TypeVar("OutputT", default=str)
 
 _KEEP_ALL = Replay()
+_STARTS_PER_TICK = 16
 _CLOCK_SLACK = 0.05
 
 
@@ -100,13 +101,16 @@ class Engine:
         self._host = host
         self._keeper = keeper
         self._nursery = nursery
+        self._starting = trio.Semaphore(_STARTS_PER_TICK)
         self._is_open = True
 
     async def _prepare(
         self, agent: Agent[Any], input: Input | None, options: RunOptions, **how: Any
     ) -> Execution:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        self._check_open()
+        # Passing this is a checkpoint. A thousand runs that start at once would otherwise all do each
+        # step in the same tick, stalling the host and holding every response in memory together.
+        async with self._starting:
+            self._check_open()
         execution = await prepare(self._host, self._keeper, agent, input, options, **how)
         self._check_open()  # If it closed in the meantime, the keeper gives the lease up.
         return execution
