@@ -93,7 +93,7 @@ async def run_subagent(job: Job, spec: AgentSpec, items: tuple[Item, ...]) -> Ch
         end = await child.run(items)
         if not child.has_mail:
             break
-    job.is_over = True
+    job.is_over, job.children = True, None
     if end.ended.status == "paused":
         job.is_suspended = True
         job.post(Suspended(job.state.key, len(job.state.mail or ())))

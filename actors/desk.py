@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 
 import trio
 
@@ -20,12 +19,11 @@ MAX_QUEUED_INPUT = 10_000
 class Desk:
     """A command is accepted by being journaled, and its sender hears so once that is durable."""
 
-    __slots__ = ("_interrupt", "_receipts", "_scribe", "_seat")
+    __slots__ = ("_receipts", "_scribe", "_seat")
 
-    def __init__(self, seat: Seat, scribe: Scribe, interrupt: Callable[[], None]) -> None:
+    def __init__(self, seat: Seat, scribe: Scribe) -> None:
         self._seat = seat
         self._scribe = scribe
-        self._interrupt = interrupt
         self._receipts: list[tuple[m.Receipt, bool]] = []
 
     def take(self, command: m.Command) -> None:
@@ -34,7 +32,7 @@ class Desk:
         except Refused as refusal:
             command.receipt.settle(refusal)
 
-    def _obey(self, body: m.Deliver | m.SendToTask | m.CancelTask | m.Interrupt | m.Confirm) -> bool:
+    def _obey(self, body: m.Deliver | m.SendToTask | m.CancelTask | m.Confirm) -> bool:
         seat, ledger = self._seat, self._seat.ledger
         match body:
             case m.Confirm():
@@ -46,11 +44,7 @@ class Desk:
                     self._scribe.record(answered)
                 if body.items:
                     self._scribe.record(Input(body.items, body.key))
-            case _ if not seat.mailbox.is_open:
-                return False
-            case m.Interrupt():
-                self._interrupt()
-            case _ if body.key not in ledger.tasks:
+            case _ if not seat.mailbox.is_open or body.key not in ledger.tasks:
                 return False
             case m.SendToTask():
                 return self._scribe.tasks.send(ledger.tasks[body.key], body.message)

@@ -31,7 +31,7 @@ class Loop:
         self._alarms = Alarms()
         self._scribe = Scribe(seat, self._alarms)
         self._record = self._scribe.record
-        self._desk = Desk(seat, self._scribe, self._interrupt)
+        self._desk = Desk(seat, self._scribe)
         self._inbox = None if seat.parent else seat.tree.inbox
         self._pool: Pool | None = None
         self._turn: trio.CancelScope | None = None
@@ -115,6 +115,8 @@ class Loop:
                     self._seat.tree.on_reply()
             case m.Command():
                 self._desk.take(message)
+            case m.Interrupt():
+                self._interrupt()
             case m.Admit():
                 self._scribe.tasks.admit(message.job)
             case m.TaskExited():

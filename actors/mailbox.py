@@ -75,7 +75,7 @@ class Confirm:
 class Command:
     """A message whose sender waits to hear what became of it."""
 
-    body: Deliver | SendToTask | CancelTask | Interrupt | Confirm
+    body: Deliver | SendToTask | CancelTask | Confirm
     receipt: Receipt
 
 
@@ -106,7 +106,7 @@ class Posted:
     """There are letters in the tree's inbox."""
 
 
-Message: TypeAlias = Entry | Command | Admit | TaskExited | TurnEnded | PoolStopped | Posted
+Message: TypeAlias = Entry | Command | Interrupt | Admit | TaskExited | TurnEnded | PoolStopped | Posted
 
 
 class Mailbox(Generic[T]):
@@ -144,7 +144,7 @@ class Mailbox(Generic[T]):
         return self.drain()
 
 
-async def command(mailbox: Mailbox[Message], body: Deliver | SendToTask | CancelTask | Interrupt) -> bool:
+async def command(mailbox: Mailbox[Message], body: Deliver | SendToTask | CancelTask) -> bool:
     """Send from outside a loop. Raises `Refused` if the loop does not accept it."""
     await trio.lowlevel.checkpoint_if_cancelled()
     if not mailbox.is_open:

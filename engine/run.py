@@ -10,7 +10,7 @@ import trio
 from typing_extensions import TypeVar
 
 from . import views
-from .actors.mailbox import Command, Deliver, Interrupt, Receipt, command
+from .actors.mailbox import Deliver, Interrupt, command
 from .actors.opening import screen
 from .actors.task_views import TaskHandle, TaskInfo, find_task
 from .conversation import Conversation
@@ -173,7 +173,7 @@ class Run(Generic[OutputT]):
     def interrupt(self) -> None:
         """Cancel the request and the foreground calls. Tasks go on, and steering starts the next request."""
         if (mailbox := self._execution.seat.mailbox).is_open:
-            mailbox.post(Command(Interrupt(), Receipt()))
+            mailbox.post(Interrupt())
 
     def cancel(self) -> None:
         """Cancel the whole tree. `result` returns once all of it has stopped."""
