@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
 
 import trio
 from attrs import frozen
@@ -119,7 +119,9 @@ class Mailbox(Generic[T]):
     __slots__ = ("_receive", "_send", "_unread", "is_open")
 
     def __init__(self) -> None:
-        self._send, self._receive = trio.open_memory_channel[Any](math.inf)
+        self._send: trio.MemorySendChannel[T]
+        self._receive: trio.MemoryReceiveChannel[T]
+        self._send, self._receive = trio.open_memory_channel(math.inf)
         self._unread = 0  # The channel's own statistics cost more than the messages do.
         self.is_open = True
 
