@@ -6,17 +6,20 @@ from typing import Any, Literal, TypeAlias
 from mcp_types import ElicitationCapability, ElicitResult, FormElicitationCapability
 
 from ..protocol.jsontext import JsonObject
+from ..user_code import settled
 from .connection import logger
 
 # The filled-in form, which accepts, or a refusal.
 Elicited: TypeAlias = Mapping[str, str | float | bool | list[str]] | Literal["decline", "cancel"]
-Handler: TypeAlias = Callable[[str, JsonObject], Awaitable[Elicited]]
+Handler: TypeAlias = Callable[[str, JsonObject], Elicited | Awaitable[Elicited]]
 
 
 def client_options(handler: Handler | None) -> dict[str, Any]:
     async def answer(context: object, question: Any) -> ElicitResult:
         try:
-            reply = await handler(question.message, question.requested_schema) if handler else "decline"
+            reply: Any = (
+                await settled(handler(question.message, question.requested_schema)) if handler else "decline"
+            )
             if reply in ("decline", "cancel"):
                 return ElicitResult.model_validate({"action": reply})
             return ElicitResult.model_validate({"action": "accept", "content": {**reply}})

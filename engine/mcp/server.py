@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -11,7 +12,7 @@ from typing import Any
 import trio
 from attrs import evolve
 
-from ..protocol.errors import TerzettoError
+from ..protocol.errors import TerzettoError, UsageError
 from ..protocol.items import Message
 from ..protocol.jsontext import JsonObject
 from ..scopes import open_background
@@ -117,6 +118,8 @@ class Server:
 
     def on_tools_changed(self, listener: Listener) -> Callable[[], object]:
         """Call a plain function with the new tools after each change. Returns what unsubscribes it."""
+        if inspect.iscoroutinefunction(listener):
+            raise UsageError("on_tools_changed takes a plain function: have it start a task for async work")
         self._listeners[token := object()] = listener
         return lambda: self._listeners.pop(token, None)
 

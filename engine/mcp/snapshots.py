@@ -14,6 +14,7 @@ from attrs import field, frozen
 from mcp_types import Tool as Listed
 
 from ..protocol.jsontext import JsonObject
+from ..user_code import settled
 from .connection import logger
 from .endpoints import Endpoint, TransportName
 from .errors import CacheError, CacheWriteError
@@ -91,7 +92,7 @@ class CacheSlot:
     async def read(self, max_age: float | None) -> Snapshot | None:
         try:
             with trio.fail_after(self._endpoint.timeout):
-                data = await self._cache.get(self._key)
+                data = await settled(self._cache.get(self._key))
             snapshot = None if data is None else Snapshot.from_json(data, self._endpoint)
         except Exception:
             logger.warning("the cached tools of %s cannot be read", self._endpoint.name, exc_info=True)
@@ -101,6 +102,6 @@ class CacheSlot:
     async def write(self, snapshot: Snapshot) -> None:
         try:
             with trio.fail_after(self._endpoint.timeout):
-                await self._cache.set(self._key, snapshot.to_json())
+                await settled(self._cache.set(self._key, snapshot.to_json()))
         except Exception as error:
             raise CacheWriteError(f"the tools of {self._endpoint.name} could not be cached") from error

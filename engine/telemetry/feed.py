@@ -8,6 +8,7 @@ import trio
 
 from ..actors.mailbox import Mailbox
 from ..actors.tree import logger
+from ..user_code import settled
 from .records import Invocation, Record
 from .redaction import Recording
 
@@ -88,7 +89,7 @@ class Feed:
             while self._queue.is_open or self._waiting:
                 for told in filter(None, await self._queue.receive()):
                     try:
-                        await self.integration.on_event(*told)
+                        await settled(self.integration.on_event(*told))
                     except Exception:
                         self.note_failure()
                     self._waiting -= 1

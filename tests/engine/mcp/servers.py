@@ -91,6 +91,7 @@ class Fake:
     Attributes:
         replies: By method: a result, a `Response`, or a function of the parameters that gives one.
         pages: JSON at other paths.
+        stream: An ASGI app for the stream on which the server speaks first.
     """
 
     def __init__(self):
@@ -98,6 +99,7 @@ class Fake:
         self.tools = [listed("echo")]
         self.capabilities = {"tools": {}}
         self.pages = {}
+        self.stream = None
         self.requests = []
         self.headers = []
         self.replies = {
@@ -132,6 +134,8 @@ class Fake:
                 if request.url.path in self.pages
                 else Response(status_code=404)
             )
+        if request.method == "GET" and self.stream:
+            return self.stream
         message = await request.json() if request.method == "POST" else {"method": request.method}
         method = message["method"]
         self.requests.append((method, message.get("params", {})))
@@ -145,7 +149,7 @@ class Fake:
         if isinstance(reply, Response):
             return reply
         if "id" not in message:
-            return Response(status_code=405 if method == "GET" else 202)
+            return Response(status_code={"GET": 405, "DELETE": 204}.get(method, 202))
         body = (
             {"error": {"code": -32601, "message": "no such method"}} if reply is None else {"result": reply}
         )

@@ -1,11 +1,13 @@
 import json
 
 import pytest
+import trio
 from hypothesis import given
 from hypothesis import strategies as st
 from starlette.responses import Response
 
 from terzetto import Agent, Conversation, File, Image, Text, Tool, UsageError, open_engine
+from terzetto.hooks import PreToolUse, PreToolUseResult
 from terzetto.mcp import McpError, Offer, open_mcp
 from terzetto.providers import Compatible
 from terzetto.testing import ScriptedModel, call, open_server
@@ -165,6 +167,41 @@ async def test_resources_are_paged_and_templates_are_optional(fake):
     resources = [{"uri": "a://None", "name": "n"}, {"uri": "a://2", "name": "n"}]
     assert json.loads(output.content) == {"resources": resources, "resourceTemplates": []}
     assert names(without) == ["echo"]
+
+
+async def test_a_listener_that_would_never_be_awaited_is_refused(fake):
+    async with open_mcp(fake.url) as server:
+        with pytest.raises(UsageError, match="plain function"):
+            server.on_tools_changed(trio.sleep)
+
+
+async def test_hooks_guard_the_tools_too(fake):
+    hooks = {PreToolUse: lambda use: PreToolUseResult(block="not today")}
+    async with (
+        open_mcp(fake.url) as server,
+        open_engine(model := ScriptedModel(call("echo"), "done")) as engine,
+    ):
+        await engine.run(Agent("m", tools=[server], hooks=hooks), "go")
+    assert "not today" in model.requests[-1].items[-1].content
+    assert "tools/call" not in fake.methods
+
+
+async def test_a_change_announced_the_old_way_is_followed(fake):
+    news = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
+    announcement = Response(f"data: {json.dumps(news)}\n\n", media_type="text/event-stream")
+    may_announce, changed = trio.Event(), trio.Event()
+
+    async def announce(*asgi):
+        await may_announce.wait()
+        await announcement(*asgi)
+
+    fake.stream = announce
+    async with open_mcp(fake.url) as server:
+        server.on_tools_changed(lambda tools: changed.set())
+        fake.tools = [listed("new")]
+        may_announce.set()
+        await changed.wait()
+        assert names(server) == ["new"]
 
 
 async def test_a_failed_refresh_keeps_the_old_tools(fake):

@@ -133,7 +133,7 @@ async def nests(message, schema):
     return {"name": {"first": "Ada"}}
 
 
-async def cancels(message, schema):
+def cancels(message, schema):
     return "cancel"
 
 

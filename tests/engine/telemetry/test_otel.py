@@ -1,10 +1,14 @@
 """With the real OpenTelemetry SDK."""
 
+import contextlib
 import json
 import threading
 
 import pytest
 import trio
+import trio.testing
+from hypothesis import given
+from hypothesis import strategies as st
 from opentelemetry import trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -12,9 +16,19 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from terzetto import Agent, Call, Context, ProviderError, open_engine, tool
+from terzetto import (
+    Agent,
+    Call,
+    Compaction,
+    Context,
+    ModelRepair,
+    ProviderError,
+    TerzettoError,
+    open_engine,
+    tool,
+)
 from terzetto.providers import Compatible
-from terzetto.telemetry import OpenTelemetry, Recording
+from terzetto.telemetry import ModelCallStarted, OpenTelemetry, Recording, Started, ToolCallStarted
 from terzetto.testing import HttpError, Reply, ScriptedModel, call, open_server
 
 
@@ -27,6 +41,9 @@ class Traces:
 
     def named(self, name):
         return [span for span in self.exporter.get_finished_spans() if span.name == name]
+
+    def by_id(self):
+        return {span.context.span_id: span for span in self.exporter.get_finished_spans()}
 
     def tree(self, parent=None):
         spans = [
@@ -75,10 +92,6 @@ async def test_a_run_of_two_levels_is_one_tree_under_the_callers_span(traces):
         ("execute_tool scout", [("invoke_agent scout", scouting)]),
     ]
     assert traces.tree() == [("request", [("invoke_agent planner", planning)])]
-    spans = {span.context.span_id: span for span in traces.exporter.get_finished_spans()}
-    for span in spans.values():
-        parent = spans[span.parent.span_id] if span.parent else span
-        assert parent.start_time <= span.start_time <= span.end_time <= parent.end_time
 
 
 async def test_runs_side_by_side_stay_under_their_own_callers(traces):
@@ -188,3 +201,67 @@ async def test_an_exporter_that_blocks_and_then_fails_does_not_hold_up_the_run(t
         assert (await engine.run(Agent("m", tools=[look]), "go")).text == "done"
         released.set()
     assert tried == [True] * 4
+
+
+@tool(timeout=1.5)
+async def nap(seconds: int) -> str:
+    await trio.sleep(seconds)
+    return "z" * 500
+
+
+@tool(lifecycle="background")
+async def errand() -> str:
+    await trio.sleep(3)
+    return "back"
+
+
+@tool(require_approval=True)
+async def pay() -> str:
+    return "paid"
+
+
+CALLS = [
+    *(call("nap", seconds=each) for each in (0, 1, 2, "broken")),
+    *(call("errand"), call("pay"), call("unknown"), call("child", prompt="a")),
+]
+STEPS = st.one_of(
+    st.builds(
+        lambda calls, delay: Reply(*calls, delay=delay),
+        st.lists(st.sampled_from(CALLS), min_size=1, max_size=4),
+        st.integers(0, 1),
+    ),
+    st.builds(ProviderError, st.just("no"), failure=st.sampled_from(["transient", "permanent"])),
+)
+
+
+@given(steps=st.lists(STEPS, max_size=8), cancel_at=st.floats(0, 12), schedule=st.random_module())
+def test_however_a_run_goes_every_span_ends_inside_its_parent(steps, cancel_at, schedule):
+    traces, started = Traces(), []
+    features = {"repair": ModelRepair("aside"), "compaction": Compaction(400, model="aside")}
+    child = Agent("m", name="child", tools=[nap, errand, pay], **features)
+    root = Agent("m", tools=[nap, errand, pay, child.as_tool()], **features)
+    model = ScriptedModel(by_model={"m": steps}, otherwise=Reply('{"seconds": 0}', delay=1))
+
+    class Watched(OpenTelemetry):
+        def in_place(self, invocation, record):
+            if isinstance(record, Started | ModelCallStarted | ToolCallStarted):
+                started.append(record)
+            super().in_place(invocation, record)
+
+    async def main():
+        otel = Watched(traces.provider, recording=Recording(inputs=True, outputs=True))
+        otel.flush_timeout = float("inf")  # The mock clock would not wait for a thread.
+        async with open_engine(model, telemetry=[otel]) as engine:
+            with trio.move_on_at(cancel_at), contextlib.suppress(TerzettoError):
+                await engine.run(root, "go")
+            assert trace.get_current_span() is trace.INVALID_SPAN
+
+    trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    spans = traces.by_id()
+    assert len(spans) == len(started)
+    assert sum(span.name.startswith("chat") for span in spans.values()) == len(model.requests)
+    for span in spans.values():
+        if parent := span.parent and spans[span.parent.span_id]:
+            assert parent.start_time <= span.start_time <= span.end_time <= parent.end_time
+            is_agent = span.name.startswith("invoke_agent")
+            assert parent.name.startswith("execute_tool" if is_agent else "invoke_agent")

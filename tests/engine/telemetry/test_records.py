@@ -5,6 +5,7 @@ import trio
 
 from terzetto import Agent, CallbackError, ProviderError, ToolError, UsageError, open_engine, tool
 from terzetto import telemetry as t
+from terzetto.hooks import PreToolUse
 from terzetto.testing import Reply, ScriptedModel, call
 
 
@@ -135,6 +136,12 @@ async def test_a_run_that_fails_says_where(agent, error, source):
             await engine.run(agent, "go")
     assert diary.of(t.Errored)[-1].source == source
     assert diary.of(t.Finished)[0].status == "failed"
+
+
+async def test_a_hook_that_fails_is_an_error_of_its_step():
+    agent = Agent("m", tools=[look], hooks={PreToolUse: lambda use: 1 / 0})
+    diary = await diary_of(call("look", query="a"), "done", agent=agent)
+    assert [(it.step, it.source) for it in diary.of(t.Errored)] == [(1, "hook"), (1, "tool")]
 
 
 async def test_a_cancelled_run_is_aborted_even_if_the_engine_goes_with_it(autojump_clock):
