@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from attrs import evolve, field, frozen
 
+from .actors.spend import Exhausted
 from .output import unfenced
 from .protocol import choices, jsontext
 from .protocol.errors import InvalidArguments
@@ -88,6 +89,8 @@ async def attempt(
         if mended is None or (isinstance(mended, Call) and isinstance(mended.arguments, str)):
             return mended
         raise TypeError(f"a repair returns broken.mended(...) or None, not {type(mended).__name__}")
+    except Exhausted:
+        return None  # The next request stops the run, for the same reason.
     except Exception:
         logger.exception("the repair of a call to %r failed", call.name[:100])
         return None
