@@ -1,8 +1,8 @@
 """Tools: functions and classes that a model can call."""
 
+from .base import Tool
 from .context import Context
 from .decorator import tool
 from .options import ToolOptions
-from .tool import Tool
 
 __all__ = ["Context", "Tool", "ToolOptions", "tool"]

@@ -6,8 +6,8 @@ import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from .base import Tool
 from .options import ToolOptions, refuse_unknown
-from .tool import Tool
 
 P = ParamSpec("P")
 T = TypeVar("T")
