@@ -74,8 +74,10 @@ def _below(node: Node, room: int, indent: str, width: int | None) -> Iterator[Te
     shown = _pick(node, room)
     hidden = Counter({state: len(group) for state, group in node.children.items()})
     hidden -= Counter(child.state for child in shown)
+    if len(shown) < room:
+        hidden += Counter(queued=node.unstarted)
     shares = _share(room - len(shown) - bool(hidden), shown)
-    shown.sort(key=lambda child: child.number)
+    shown.sort(key=lambda child: [(len(number), number) for number in child.key.split(".")])
     for child in shown:
         is_last = child is shown[-1] and not hidden
         yield _line(indent + ("└─ " if is_last else "├─ "), child, width)

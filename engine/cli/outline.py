@@ -16,7 +16,7 @@ from ..protocol import events as ev
 from ..protocol.items import Call, text_of
 from ..protocol.ledger import Ledger
 from ..protocol.pending import Pending
-from ..protocol.usage import Tally, Usage
+from ..protocol.usage import NO_USAGE, Tally, Usage
 from .text import briefly, one_line
 
 _STATES = {"complete": "done", "completed": "done", "paused": "waiting", "timed_out": "timed out"}
@@ -28,25 +28,14 @@ class Node:
     Attributes:
         children: By state, so that a few of thousands can be picked without looking at the rest.
         size: The nodes below it.
+        unstarted: Calls that its model has made, and that have no node yet.
         tally: What it and they have spent.
     """
 
-    __slots__ = (
-        "arguments",
-        "children",
-        "is_task",
-        "name",
-        "note",
-        "number",
-        "parent",
-        "size",
-        "state",
-        "tally",
-    )
-
-    def __init__(self, parent: Node | None) -> None:
+    def __init__(self, parent: Node | None, key: str = "") -> None:
         self.parent = parent
-        self.number = parent.size if parent else 0
+        self.key = key
+        self.unstarted = 0
         self.name = self.arguments = self.note = self.state = ""
         self.is_task = False
         self.children: defaultdict[str, dict[Node, None]] = defaultdict(dict)
@@ -92,13 +81,15 @@ class Outline:
                 self._agent(event.route, event.agent).become("running")
             case ev.RunEnded():
                 self._at(event.route).become(event.status, event.reason or "")
+                self._at(event.route).unstarted = 0
             case ev.Throttled():
                 wait = f", {event.seconds:.0f} s" if event.seconds else ""
                 self._at(event.route).become("running", f"held back: {event.reason}{wait}")
             case ev.RequestStarted():
                 self._at(event.route).become("running")
-            case ev.RequestEnded() if event.response and event.response.usage:
-                self._at(event.route).charge(event.response.usage)
+            case ev.RequestEnded() if event.response:
+                self._at(event.route).unstarted += len(event.response.calls)
+                self._at(event.route).charge(event.response.usage or NO_USAGE)
             case ev.CallStarted():
                 self._call(event.route, event.key, event.call).become("running")
             case ev.CallProgress() if isinstance(event.value, str):
@@ -161,7 +152,7 @@ class Outline:
         if route not in self._nodes:
             above, _, key = route.rpartition("-")
             call = routes.call_of(key)
-            self._nodes[route] = Node(self._at(above if call == key else routes.join(above, call)))
+            self._nodes[route] = Node(self._at(above if call == key else routes.join(above, call)), key)
         return self._nodes[route]
 
     def _agent(self, route: str, name: str) -> Node:
@@ -178,6 +169,8 @@ class Outline:
         if not node.arguments:
             node.name, node.arguments = one_line(tool), arguments or "{}"
             self.calls += 1
+            if node.parent and node.parent.unstarted:
+                node.parent.unstarted -= 1
         return node
 
     def _await(self, pending: Pending) -> None:

@@ -25,7 +25,8 @@ def can_ask() -> bool:
 def describe(pending: Pending, state: str = "") -> str:
     awaited = "approval" if pending.kind == "approval" else "a result"
     name = one_line(" > ".join([*pending.path, pending.tool]))
-    return f"{name} {state or f'waits for {awaited}'} ({inert(pending.id)})\n{in_full(pending.arguments)}".rstrip()
+    state = state or f"waits for {awaited}"
+    return f"{name} {state} ({inert(pending.id)})\n{in_full(pending.arguments)}".rstrip()
 
 
 def typed_value(text: str, pending: Pending) -> Json:

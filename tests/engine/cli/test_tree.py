@@ -1,11 +1,12 @@
 import io
 
 import pytest
+import trio
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from terzetto import Agent, Call, Price, ProviderError, ToolError, open_engine, tool
+from terzetto import Agent, Call, Limits, Price, ProviderError, ToolError, open_engine, tool
 from terzetto.cli.drawing import draw
 from terzetto.cli.outline import Node, Outline
 from terzetto.cli.screens import LiveScreen
@@ -91,3 +92,18 @@ async def test_what_a_model_writes_is_drawn_as_text(hostile, autojump_clock):
     assert shown.count(ascii(hostile)[1:-1]) >= 4
     assert not {"\x1b", "\x07", "\x9b", "\u202e"} & set(shown)
     assert "Void" not in shown
+
+
+async def test_calls_are_drawn_in_the_models_order_and_those_yet_to_start_are_counted(autojump_clock):
+    @tool
+    async def nap(n: int) -> None:
+        await trio.sleep(10)
+
+    agent = Agent("m", tools=[nap], limits=Limits(concurrency=11))
+    model = ScriptedModel([call("nap", n=n) for n in range(30)])
+    outline = Outline("lead")
+    async with open_engine(model) as engine, engine.open_run(agent, "Rest") as run:
+        with trio.move_on_after(1):
+            async for event in run.events():
+                outline.take(event)
+    assert plain(outline)[1:-1] == [*(f"├─ ● nap n={n}" for n in range(11)), "└─ 19 more: 19 queued"]
