@@ -77,7 +77,7 @@ class Loop:
         seat, ledger = self._seat, self._ledger
         self._turns = Turns(seat)
         if ledger.open:
-            await seat.make_plan()
+            await self._turns.take_up()
         messages = seat.mailbox.drain()
         while True:
             for message in messages:

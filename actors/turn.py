@@ -32,6 +32,12 @@ class Turns:
         self._seat = seat
         self._watcher = Watcher(seat, seat.spec.watch()) if seat.spec.watch else None
 
+    async def take_up(self) -> None:
+        """Get ready for the calls that an earlier run left open."""
+        await self._seat.make_plan()
+        if self._watcher and self._seat.ledger.round:
+            await self._watcher.catch_up()
+
     async def take(self) -> None:
         seat, ledger = self._seat, self._seat.ledger
         if ledger.unreviewed:

@@ -23,6 +23,9 @@ class Watcher:
         ledger = seat.ledger
         # Verdicts on what is already journaled were acted on then. Only the watch's state is wanted.
         self._seen = ledger.judged
+        # Unless the last run was broken off between a response and its calls, perhaps before the verdict.
+        if ledger.round and not any(it.started or it.pending or it.output for it in ledger.round.calls):
+            self._seen -= 1
         for happening in ledger.happenings[
             0 if watch.remembers_earlier_runs else ledger.last_input : self._seen
         ]:

@@ -12,6 +12,7 @@ from terzetto import (
     Message,
     Only,
     ToolError,
+    open_engine,
     tool,
 )
 from terzetto.hooks import DoomLoopDetected, DoomLoopDetectedResult
@@ -113,6 +114,17 @@ class TestStrict:
         again = await run(ScriptedModel(ADD), agent, "go on", conversation=stopped.conversation)
         other = await run(ScriptedModel("fine"), agent, "go on", conversation=stopped.conversation)
         assert (again.verdict.streak, other.status) == (7, "complete")
+
+    async def test_a_run_cancelled_before_its_verdict_judges_the_round_on_resuming(self, autojump_clock):
+        async def ponder(detected):
+            await trio.sleep(10)
+
+        agent = Agent("m", tools=[add], loop_detection=STRICT, hooks={DoomLoopDetected: ponder})
+        async with open_engine(ScriptedModel(ADD, ADD, ADD, "done")) as engine:
+            async with engine.open_run(agent, "go") as live:
+                await trio.sleep(15)
+            result = await engine.run(agent, conversation=live.conversation)
+        assert outline(result.conversation.items)[2::2] == ["output 3", "output 3", "error"]
 
     async def test_manual_calls_are_exempt(self):
         ask = tool(name="ask", lifecycle="manual")(lambda: "")
