@@ -9,7 +9,6 @@ from terzetto import Agent, Budget, Price, ProviderError, Usage, UsageError, ope
 from terzetto.testing import Reply, ScriptedModel, call
 from tests.scenes import add, collect, errors, nap, run
 
-
 child = Agent("child", name="child", tools=[add])
 parent = Agent("parent", tools=[child.as_tool()])
 

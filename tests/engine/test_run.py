@@ -26,7 +26,6 @@ from terzetto.protocol import notices
 from terzetto.testing import Reply, ScriptedModel, call
 from tests.scenes import add, collect, errors, nap, outline, run
 
-
 OVERLOADED = ProviderError("overloaded", status=503, failure="transient")
 
 
