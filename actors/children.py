@@ -13,6 +13,7 @@ from ..protocol.fingerprint import fingerprint
 from ..protocol.items import Item, Message
 from ..protocol.ledger import Ledger
 from ..protocol.spec import AgentSpec
+from ..protocol.usage import NO_USAGE
 from .gate import Waits
 from .job import Job
 from .loop import Loop
@@ -45,7 +46,9 @@ class Child:
 
     async def run(self, items: tuple[Item, ...]) -> ChildEnd:
         job, tree = self._job, self._job.seat.tree
-        if self._key in job.seat.ledger.children and not tree.journals.get(self._origin.route):
+        # One that was stopped before it began has no journal to lose.
+        has_worked = job.seat.ledger.children.get(self._key, NO_USAGE).requests > 0
+        if has_worked and not tree.journals.get(self._origin.route):
             tree.fail(missing := InvalidJournal(f"the journal of subagent {self._origin.route} is missing"))
             raise missing
         job.post(Spawned(self._key))
