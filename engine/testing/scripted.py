@@ -120,7 +120,7 @@ class ScriptedModel:
             request = evolve(request, items=tuple(request.items))
             self.requests.append(request)
         reply = await self._next(request)
-        if deltas := _deltas(reply.items):
+        if deltas := deltas_of(reply.items):
             await attempt.deliver(deltas)
         if reply.delay:
             await trio.sleep(reply.delay)
@@ -152,7 +152,7 @@ class ScriptedModel:
         )
 
 
-def _deltas(items: Sequence[Item]) -> list[Event]:
+def deltas_of(items: Sequence[Item]) -> list[Event]:
     deltas: list[Event] = []
     for index, item in enumerate(items):
         if isinstance(item, Call):

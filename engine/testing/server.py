@@ -64,8 +64,8 @@ class Received:
 
 
 Said: TypeAlias = str | Item | Sequence[str | Item] | Response
-Reply: TypeAlias = Said | HttpError | BrokenStream
-Responder: TypeAlias = Callable[[Received], Reply | Awaitable[Reply]]
+Served: TypeAlias = Said | HttpError | BrokenStream
+Responder: TypeAlias = Callable[[Received], Served | Awaitable[Served]]
 
 
 def as_response(said: Said) -> Response:
@@ -223,7 +223,7 @@ class _Incoming:
 
 @contextlib.asynccontextmanager
 async def open_server(
-    replies: Sequence[Reply] | Responder, *, api_key: str | None = None, capacity: int | None = None
+    replies: Sequence[Served] | Responder, *, api_key: str | None = None, capacity: int | None = None
 ) -> AsyncIterator[Server]:
     """Serve on a free loopback port for the length of the block.
 
@@ -232,7 +232,7 @@ async def open_server(
             A reply is text, an item, a list of those, a `Response`, an `HttpError` or a `BrokenStream`.
     """
 
-    def next_in_script(_: Received) -> Reply:
+    def next_in_script(_: Received) -> Served:
         assert not callable(replies)
         if len(server.requests) > len(replies):
             return HttpError(

@@ -1,0 +1,168 @@
+"""Draws scenarios. An agent's replies are drawn when it first asks, from the tools that it then has."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias, get_args
+
+from attrs import evolve
+from hypothesis import strategies as st
+
+from ..protocol import jsontext
+from ..protocol.errors import UsageError
+from ..protocol.jsontext import Json, JsonObject
+from ..protocol.model import OutputFormat
+from ..protocol.spec import ToolSpec
+from ..shapes import to_json
+from . import values
+from .scenario import Act, Explore, Fault, Invoke, Respond, Scenario
+
+Strategy: TypeAlias = st.SearchStrategy[Any]
+Arguments: TypeAlias = Mapping[str, Strategy] | Strategy
+Twist: TypeAlias = Callable[[Any], Any]
+
+_SECONDS = (0.1, 1, 45, 600)
+_TASK_ARGUMENTS = st.fixed_dictionaries(
+    {"task_id": st.integers(0, 2), "action": st.sampled_from(("check", "result", "cancel", "wait", "steer"))}
+).map(lambda it: it | {"message": "Hurry."} if it["action"] == "steer" else it)
+
+
+def _with(**changes: Any) -> Twist:
+    return functools.partial(evolve, **changes)
+
+
+def _now_and_then(plain: Strategy, twists: list[Twist]) -> Strategy:
+    """Leaves two values in three as they are, and shrinks to that."""
+    if not twists:
+        return plain
+    return st.tuples(plain, st.sampled_from([*[_with()] * 2 * len(twists), *twists])).map(
+        lambda it: it[1](it[0])
+    )
+
+
+def _cut_in_half(invoke: Invoke) -> Invoke:
+    text = jsontext.dumps(invoke.arguments)
+    return evolve(invoke, arguments=text[: len(text) // 2])
+
+
+def _ill_typed(invoke: Invoke) -> Invoke:
+    return evolve(invoke, arguments={name: [[1.5]] for name in invoke.arguments or ["unknown"]})
+
+
+def _repeated(reply: Respond) -> Respond:
+    return evolve(reply, calls=[*reply.calls, *reply.calls[-1:]])
+
+
+class Strategies:
+    """The strategies of one `check`. They are kept, as making one costs more than drawing from it."""
+
+    def __init__(
+        self, explore: Explore, arguments: Mapping[str, Arguments], results: Mapping[str, Strategy]
+    ) -> None:
+        self._explore = explore
+        self._arguments = arguments
+        self._results = results
+        self._replies: dict[object, Strategy] = {}
+
+    @functools.cached_property
+    def scenarios(self) -> st.SearchStrategy[Scenario]:
+        """All of a scenario but its replies."""
+        deeds = self._explore.acts
+        acts = (
+            st.builds(Act, st.sampled_from(deeds), st.integers(0, 14), st.integers(0, 5)) if deeds else None
+        )
+        manners = [
+            {"stored": stored, "waits": waits, "moves_on": moves_on, "observed": observed}
+            for observed, waits in ((True, False), (True, True), (False, False))
+            for stored in (False, True)
+            for moves_on in (False, True)
+            for _ in range(1 if stored or moves_on else 3)
+        ]
+
+        def assemble(drawn: tuple[list[Act], JsonObject, int]) -> Scenario:
+            acts, manner, schedule = drawn
+            needs_a_run = any(act.deed != "crash" for act in acts)
+            scenario = Scenario(acts=acts, schedule=schedule, **manner)
+            return evolve(scenario, observed=True) if needs_a_run else scenario
+
+        some_acts = st.builds(list) if acts is None else st.builds(list) | st.lists(acts, max_size=3)
+        return st.tuples(some_acts, st.sampled_from(manners), st.integers(0, 255)).map(assemble)
+
+    def replies(
+        self, tools: Mapping[str, ToolSpec], simulated: frozenset[str], output: OutputFormat | None
+    ) -> st.SearchStrategy[list[Respond]]:
+        key = (
+            *[(id(tool.definition), tool.definition.name) for tool in tools.values()],
+            simulated,
+            id(output),
+        )
+        if key not in self._replies:
+            replies = st.lists(self._reply(tools, simulated, output), max_size=self._explore.replies)
+            # Holding on to what the ids belong to keeps them from being used again.
+            self._replies[key] = replies.map(lambda drawn, _=(tools, output): drawn)  # type: ignore[misc]
+        return self._replies[key]
+
+    def _reply(
+        self, tools: Mapping[str, ToolSpec], simulated: frozenset[str], output: OutputFormat | None
+    ) -> Strategy:
+        explore = self._explore
+        twists = [_with(calls=[]), _with(text="Let me see."), _repeated]
+        if explore.delays:
+            twists += [_with(seconds=seconds) for seconds in _SECONDS[1:3]]
+        if explore.faults:
+            twists += [_with(fault=fault) for fault in get_args(Fault)]
+        if explore.bad_calls:
+            twists += [_with(truncated=True), _with(calls=[], text="")]
+        invokes = [self._invoke(tool, name in simulated) for name, tool in tools.items()]
+        plain = (
+            st.lists(st.one_of(invokes), min_size=1, max_size=explore.parallel) if tools else st.builds(list)
+        )
+        replies = _now_and_then(plain.map(Respond), twists)
+        if output:
+            return replies | values.fitting(output.schema).map(lambda it: Respond(text=jsontext.dumps(it)))
+        return replies
+
+    def _invoke(self, tool: ToolSpec, is_simulated: bool) -> Strategy:
+        explore, name = self._explore, tool.definition.name
+        returns: Strategy = st.none()
+        if is_simulated or tool.lifecycle in ("human", "manual", "deferred"):
+            returns = (
+                self._results[name].map(to_json)
+                if name in self._results
+                else values.fitting(tool.result_schema)
+            )
+        plain = st.tuples(self._arguments_of(tool), returns).map(
+            lambda it: Invoke(name, it[0], returns=it[1])
+        )
+        if tool.source == "builtin":
+            return plain
+        twists: list[Twist] = []
+        if explore.delays:
+            twists += [
+                _with(seconds=seconds) for seconds in _SECONDS * (3 if tool.lifecycle == "background" else 1)
+            ]
+        if explore.failures:
+            twists += [_with(fails=True), _with(fails=True, seconds=1)]
+        if explore.refusals:
+            twists += [_with(answer=answer) for answer in ("no", "no", "twice", "late")]
+        if explore.bad_calls:
+            twists += [_cut_in_half, _ill_typed, _with(tool="no_such_tool"), _with(id="0")]
+        invokes = _now_and_then(plain, twists)
+        if explore.delays and tool.lifecycle == "background":
+            # Within its grace a task is hardly different from any other call.
+            return invokes | st.tuples(invokes, st.sampled_from(_SECONDS[1:])).map(
+                lambda it: evolve(it[0], seconds=it[1])
+            )
+        return invokes
+
+    def _arguments_of(self, tool: ToolSpec) -> st.SearchStrategy[Json]:
+        if tool.source == "builtin":
+            return _TASK_ARGUMENTS
+        name, schema = tool.definition.name, tool.definition.parameters
+        given = self._arguments.get(name, {})
+        if isinstance(given, st.SearchStrategy):
+            return given.map(to_json)
+        if unknown := given.keys() - schema.get("properties", {}).keys():
+            raise UsageError(f"arguments has a strategy for {sorted(unknown)}, which {name} does not take")
+        return values.objects(schema, {field: each.map(to_json) for field, each in given.items()}, schema)
