@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
@@ -23,6 +22,7 @@ from .protocol.model import Model
 from .protocol.spec import AgentSpec, Place
 from .stop import step_count_is
 from .tools import Context
+from .user_code import settled
 
 if TYPE_CHECKING:
     from .actors.job import Job
@@ -95,5 +95,4 @@ class Blueprint:
         rule = self._agent.require_approval
         if isinstance(rule, bool):
             return rule
-        answer = rule(job.tool.definition.name, copy.deepcopy(arguments), Context(job))
-        return await answer if inspect.isawaitable(answer) else answer
+        return await settled(rule(job.tool.definition.name, copy.deepcopy(arguments), Context(job)))
