@@ -1,0 +1,83 @@
+"""A run's events as server-sent events, which a browser can rejoin without a gap or a repeat."""
+
+from __future__ import annotations
+
+import secrets
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ..events import Event, to_json
+from ..facade import RunFacade
+from ..protocol import jsontext
+from ..protocol.errors import Lagged
+from ..protocol.jsontext import Json, JsonObject
+from ..run import Run
+from .asgi import Client, Message, Receive, Send, respond
+
+_END = "end"
+_MOST_DIGITS = 18
+
+# Every run counts its events from 1, so an event's id must also say which run it is of.
+_names: weakref.WeakKeyDictionary[Run[Any], str] = weakref.WeakKeyDictionary()
+
+
+class EventStream:
+    """An ASGI response. Each event is one JSON object, and the last has the `type` `"end"`.
+
+    A client that leaves does not cancel the run. One that comes back with a `Last-Event-ID` goes on
+    after it; if that id is from another run, as after a restart, it gets this run from the start.
+
+    Args:
+        render: What the client is sent for an event, or None for nothing. By default it is sent all of
+            every event, the arguments and results of tools included.
+        keep_alive: Seconds of silence after which a comment is sent, so that proxies keep the stream open.
+    """
+
+    def __init__(
+        self,
+        run: Run[Any] | RunFacade[Any],
+        *,
+        render: Callable[[Event], Json] = to_json,
+        keep_alive: float = 15,
+    ) -> None:
+        self._portal = run._portal if isinstance(run, RunFacade) else None
+        self._run = run._run if isinstance(run, RunFacade) else run
+        self._name = _names.setdefault(self._run, secrets.token_hex(6))
+        self._render = render
+        self._keep_alive = keep_alive
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        last_id = dict(scope["headers"]).get(b"last-event-id", b"").decode("latin-1")
+        name, _, position = last_id.partition(":")
+        after = position if name == self._name else "0"
+        await respond(lambda client: self._serve(client, after), receive, send, self._portal)
+
+    async def _serve(self, client: Client, after: str) -> None:
+        if after == _END:
+            return await client.refuse(204)  # The one status that stops a browser from coming back.
+        if not (after.isascii() and after.isdigit() and len(after) <= _MOST_DIGITS):
+            return await client.refuse(400, "the Last-Event-ID is not one that this stream sent")
+        events = self._run.events(after=int(after))
+
+        async def read() -> tuple[bytes, bool]:
+            try:
+                batch = await events.batch()
+            except Exception as error:
+                status = "lagged" if isinstance(error, Lagged) else "failed"
+                # Only the type, since a message can hold secrets.
+                return self._end(status, type(error).__name__), True
+            if not batch:
+                result = await self._run.result()
+                return self._end(result.status, result.reason), True
+            rendered = [(event.seq, self._render(event)) for event in batch]
+            return b"".join([self._frame(seq, data) for seq, data in rendered if data is not None]), False
+
+        await client.stream(read, self._keep_alive)
+
+    def _end(self, status: str, reason: str | None) -> bytes:
+        end: JsonObject = {"type": _END, "status": status, "reason": reason}
+        return self._frame(_END, end)
+
+    def _frame(self, position: int | str, data: Json) -> bytes:
+        return f"id: {self._name}:{position}\ndata: ".encode() + jsontext.encode(data) + b"\n\n"
