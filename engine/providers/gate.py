@@ -59,7 +59,7 @@ class Gate:
         per_minute = (limits.requests_per_minute, limits.tokens_per_minute)
         self._quota = Quota(*per_minute) if any(per_minute) else None
         self._lines: OrderedDict[str, OrderedDict[Ticket, None]] = OrderedDict()
-        self._in_flight = self._episode = 0
+        self._in_flight = 0
         self._strikes: dict[str, int] = {}
         self._paused_until = self._last_used = -inf
         self._alarm: trio.CancelScope | None = None
@@ -69,7 +69,7 @@ class Gate:
         """Whether a new gate would do as well."""
         if self._in_flight or self._lines:
             return False
-        has_history = self._quota or self._episode
+        has_history = self._quota or self._width.episode
         return not has_history or trio.current_time() > max(self._last_used + MEMORY, self._paused_until)
 
     async def enter(self, request: Request, on_wait: Callable[[str, float | None], None]) -> Ticket:
@@ -110,7 +110,7 @@ class Gate:
         tokens = None
         if isinstance(outcome, Response):
             tokens = outcome.usage.total_tokens if outcome.usage else None
-            self._width.answered(now)
+            self._width.answered(ticket.episode, now)
             self._strikes.pop(ticket.request.settings.model, None)
         elif outcome and outcome.failure == "throttled":
             tokens = 0
@@ -133,7 +133,7 @@ class Gate:
 
     def _admit(self, ticket: Ticket, now: float) -> None:
         self._in_flight += 1
-        ticket.episode = self._episode
+        ticket.episode = self._width.episode
         if self._quota:
             ticket.charge = self._quota.charge(ticket.request.estimate, now)
 
@@ -152,8 +152,7 @@ class Gate:
 
     def _slow_down(self, ticket: Ticket, error: ProviderError, now: float) -> None:
         model = ticket.request.settings.model
-        if ticket.episode == self._episode:
-            self._episode += 1
+        if ticket.episode == self._width.episode:
             self._strikes[model] = self._strikes.get(model, 0) + 1
             self._width.begin_episode(self._in_flight, now)
         strikes = self._strikes.get(model, 1)

@@ -12,9 +12,9 @@ answered requests, until the next refusal.
 from __future__ import annotations
 
 HOLD_PER_PAUSE = 20
-HOLD_ANSWERS = 30
+HOLD_ANSWERS = 50
 LONGEST_HOLD = 60.0
-# Refusals that go on through this many narrowings in a row have nothing to do with the width.
+# Refusals that go on through this many narrowings, with answers among them, are not about the width.
 FUTILE_NARROWINGS = 8
 
 
@@ -26,15 +26,16 @@ class Width:
         self._is_held = False
         self._held_since = self._pause = 0.0
         self._answers = self._clean_answers = 0
-        self._narrowings = 0
+        self.episode = self._narrowings = self._first_narrowing = 0
         self._before_narrowings = most
 
     def begin_episode(self, in_flight: int, now: float) -> None:
         """The server has begun to refuse. `in_flight` includes the first request that it refused."""
+        self.episode += 1
         if in_flight <= self._taken:
             # It took this many last time.
             if not self._narrowings:
-                self._before_narrowings = self._taken
+                self._first_narrowing, self._before_narrowings = self.episode, self._taken
             self._narrowings, self._clean_answers = self._narrowings + 1, 0
         self._taken, self._step = in_flight, 1
         if not self._is_held:
@@ -49,13 +50,15 @@ class Width:
             # An outage or a spent quota, which says nothing of the width. One request tests the water.
             self._is_held = False
 
-    def answered(self, now: float) -> None:
+    def answered(self, episode: int, now: float) -> None:
+        """`episode` is the one in which the request was sent."""
         if self.allowed == self._most:
             return
         self._answers += 1
         self._clean_answers += 1
-        if self._narrowings >= FUTILE_NARROWINGS:
-            self.allowed, self._narrowings = max(self.allowed, self._before_narrowings), 0
+        if self._narrowings >= FUTILE_NARROWINGS and self._first_narrowing <= episode < self.episode:
+            self.allowed = min(2 * max(self.allowed, self._before_narrowings), self._most)
+            self._narrowings = 0
         elif self._clean_answers > 2 * self.allowed + HOLD_ANSWERS:
             self._narrowings = 0
         if self._is_held:
