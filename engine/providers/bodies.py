@@ -47,7 +47,7 @@ class DecodedBody:
             # A mock transport may never yield.
             await trio.lowlevel.checkpoint()
             return await anext(self._pieces)
-        raise httpx.ReadTimeout(f"the server was silent for {self._stall_timeout:g} s")
+        raise httpx.ReadTimeout("no more of the response")
 
     def expect_end(self) -> None:
         self._linger = _LINGER

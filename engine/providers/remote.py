@@ -28,6 +28,7 @@ DEFAULT_CONCURRENCY = 1000
 # The size of httpx's own pool, which slows down badly when requests queue inside it.
 DEFAULT_CLIENT_CONCURRENCY = 100
 
+_PERMANENT = (httpx.UnsupportedProtocol, httpx.LocalProtocolError, ssl.SSLCertVerificationError)
 _HEADERS = {
     "content-type": "application/json",
     "accept": "text/event-stream, application/json",
@@ -137,7 +138,7 @@ class RemoteModel:
             with trio.move_on_after(self._host.stall_timeout or float("inf")):
                 # A redirect would carry the key to another host.
                 return await client.send(request, stream=True, follow_redirects=False)
-            raise httpx.ReadTimeout(f"the server was silent for {self._host.stall_timeout:g} s")
+            raise httpx.ReadTimeout("no response")
         # A client would add a third to the cost of a round, and nothing that is needed here.
         request = httpx.Request(
             "POST",
@@ -167,14 +168,16 @@ class RemoteModel:
         )
 
     def _explain(self, error: httpx.RequestError) -> ProviderError:
-        is_permanent = isinstance(error, httpx.UnsupportedProtocol | httpx.LocalProtocolError)
-        cause: BaseException | None = error
-        while cause and not is_permanent:
-            is_permanent = isinstance(cause, ssl.SSLCertVerificationError)
-            cause = cause.__cause__ or cause.__context__
+        # httpx's own errors often have no text, and leave it to their causes.
+        chain: list[BaseException] = [error]
+        while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+            chain.append(cause)
+        reason = next(filter(None, map(str, chain)), type(error).__name__)
+        if isinstance(error, httpx.ReadTimeout) and self._host.stall_timeout:
+            reason = f"the server was silent for {self._host.stall_timeout:g} s"
         what = "could not connect to" if isinstance(error, httpx.ConnectError) else "no complete reply from"
         return ProviderError(
-            f"{what} {self._endpoint}: {str(error) or type(error).__name__}",
+            f"{what} {self._endpoint}: {reason}",
             code=type(error).__name__,
-            failure="permanent" if is_permanent else "transient",
+            failure="permanent" if any(isinstance(each, _PERMANENT) for each in chain) else "transient",
         )

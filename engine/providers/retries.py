@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ..protocol.errors import ProviderError
 
+FIRST_BACKOFF = 0.5
 # A server that asks for more has a daily quota or a long outage, which the caller should hear of.
 LONGEST_WAIT = 300.0
 # A request that the server always refuses, while it serves others, must end too.
@@ -35,7 +36,7 @@ def retry_delay(error: ProviderError, failures: Sequence[ProviderError], max_ret
         return 0.0 if earlier < REFUSALS_PER_RETRY * max_retries else None
     if earlier >= max_retries:
         return None
-    return (error.retry_after or 0) + random.uniform(0.5, 1) * min(0.5 * 2.0 ** min(earlier, 6), 30)
+    return (error.retry_after or 0) + random.uniform(0.5, 1) * min(FIRST_BACKOFF * 2.0 ** min(earlier, 6), 30)
 
 
 def cooldown(error: ProviderError, strikes: int, *, is_alone: bool) -> float:
