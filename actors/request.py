@@ -23,7 +23,7 @@ from ..protocol.events import (
 from ..protocol.hooks import PostModelCall
 from ..protocol.items import Item
 from ..protocol.model import MAX_CALLS_PER_RESPONSE, Model, Request, Response, Settings
-from ..protocol.usage import NO_USAGE, Usage
+from ..protocol.usage import NO_USAGE, Price, Usage
 from .mailbox import Command, Confirm, Receipt
 from .seat import Seat
 
@@ -68,6 +68,10 @@ def require_price(model: Model, name: str) -> None:
         )
 
 
+def _priced(usage: Usage, price: Price | None) -> Usage:
+    return evolve(usage, cost=price.of(usage)) if price and usage.cost is None else usage
+
+
 def _preamble_tokens(settings: Settings) -> int:
     if _preamble_tokens not in settings.memo:
         settings.memo[_preamble_tokens] = len(jsontext.encode((settings.instructions, settings.tools))) // 4
@@ -100,12 +104,13 @@ class _Attempt:
         self._record(self._intent)
         try:
             response = await self._respond(estimate)
-            if (usage := response.usage) and usage.cost is None and price:
-                usage = evolve(usage, cost=price.of(usage))
-                response = evolve(response, usage=usage)
+            if (usage := response.usage) and price:
+                response = evolve(response, usage=(usage := _priced(usage, price)))
         except BaseException as error:
             refused = isinstance(error, ProviderError) and (error.status or 0) >= 400 and not self._shown
-            if refused or not self._is_sent:
+            if isinstance(error, ProviderError) and error.usage:
+                self._record(Charged(usage := _priced(error.usage, price)))
+            elif refused or not self._is_sent:
                 usage = NO_USAGE
                 self._record(Charged(NO_USAGE if self._is_sent else _NEVER_SENT))
             if self._is_sent:

@@ -33,7 +33,10 @@ TerzettoError
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from .usage import Usage
 
 Failure = Literal["permanent", "transient", "throttled", "overflow"]
 
@@ -61,6 +64,7 @@ class ProviderError(TerzettoError):
         code: The server's name for the error.
         failure: Whether another attempt can help.
         retry_after: The seconds that the server asked us to wait.
+        usage: What the failed attempt used, if the server said so with its error.
     """
 
     def __init__(
@@ -71,6 +75,7 @@ class ProviderError(TerzettoError):
         code: str | None = None,
         failure: Failure = "permanent",
         retry_after: float | None = None,
+        usage: Usage | None = None,
     ) -> None:
         super().__init__(message if status is None else f"HTTP {status}: {message}")
         self.message = message
@@ -78,6 +83,7 @@ class ProviderError(TerzettoError):
         self.code = code
         self.failure = failure
         self.retry_after = retry_after
+        self.usage = usage
 
     @property
     def retryable(self) -> bool:

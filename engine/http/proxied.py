@@ -28,6 +28,8 @@ class ProxiedConnection:
             self._stock = httpx.AsyncHTTPTransport(
                 verify=tls, proxy=proxy, limits=httpx.Limits(max_connections=1, keepalive_expiry=None)
             )
+        except ImportError:
+            raise httpx.UnsupportedProtocol("a SOCKS proxy needs `pip install 'httpx[socks]'`") from None
         except (ValueError, httpx.InvalidURL):
             # Their messages quote the URL, which may hold a password.
             raise httpx.UnsupportedProtocol(

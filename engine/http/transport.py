@@ -78,7 +78,12 @@ class Transport(httpx.AsyncBaseTransport):
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         """Loading the certificates takes as long as a hundred requests."""
-        context = httpx.create_ssl_context()
+        try:
+            context = httpx.create_ssl_context()
+        except OSError as error:
+            raise httpx.LocalProtocolError(
+                f"SSL_CERT_FILE or SSL_CERT_DIR cannot be loaded: {error}"
+            ) from None
         context.set_alpn_protocols(["http/1.1"])
         return context
 

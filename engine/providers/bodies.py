@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from math import inf
-from typing import Self
+from typing import Protocol, Self
 
 import httpx
 import trio
@@ -15,23 +16,43 @@ from ..http import DirectBody
 # How long, and for how many reads, to wait for the end of a response in order to keep its connection.
 _LINGER = 0.25
 _LINGER_READS = 64
+_MOST_UNPACKED = 2**20
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_COMPRESSIONS = {b"gzip", b"x-gzip", b"deflate"}
 
 
-def open_body(response: httpx.Response, stall_timeout: float | None) -> DirectBody | DecodedBody:
-    encodings = [value for name, value in response.headers.raw if name.lower() == b"content-encoding"]
-    if type(response.stream) is DirectBody and not encodings:
-        return response.stream
-    return DecodedBody(response, stall_timeout or inf, layers=b",".join(encodings).count(b",") + 1)
+class Body(Protocol):
+    def __aiter__(self) -> AsyncIterator[bytes]: ...
+
+    async def __anext__(self) -> bytes: ...
+
+    def expect_end(self) -> None:
+        """The reader has all that it needs, so closing may keep the connection."""
+
+    async def aclose(self) -> None: ...
 
 
-class DecodedBody:
-    """The body as httpx decodes it, through its stack of async generators."""
+def open_body(response: httpx.Response, stall_timeout: float | None) -> Body:
+    if response.is_stream_consumed:  # By a mock, or by a hook of the user's client.
+        return _StockBody(response, response.aiter_bytes(), inf)
+    body: Body
+    if type(response.stream) is DirectBody:
+        body = response.stream
+    else:
+        body = _StockBody(response, response.aiter_raw(), stall_timeout or inf)
+    for name, value in response.headers.raw:
+        if name.lower() == b"content-encoding" and value.lower() in _COMPRESSIONS:
+            return _UnpackedBody(body)
+    return body
 
-    def __init__(self, response: httpx.Response, stall_timeout: float, layers: int) -> None:
+
+class _StockBody:
+    """A body that comes through httpx's stack of async generators."""
+
+    def __init__(self, response: httpx.Response, pieces: AsyncIterator[bytes], stall_timeout: float) -> None:
         self._response = response
-        self._pieces: AsyncIterator[bytes] = response.aiter_bytes()
+        self._pieces = pieces
         self._stall_timeout = stall_timeout
-        self._layers = layers
         self._is_started = False
         self._linger = 0.0
 
@@ -39,9 +60,6 @@ class DecodedBody:
         return self
 
     async def __anext__(self) -> bytes:
-        if self._layers > 1:
-            # One read could unpack to a million times its size.
-            raise httpx.DecodingError("the response is compressed more than once")
         self._is_started = True
         with trio.move_on_after(self._stall_timeout):
             # A mock transport may never yield.
@@ -62,3 +80,31 @@ class DecodedBody:
         finally:
             with trio.move_on_after(_LINGER, shield=True):
                 await self._response.aclose()
+
+
+class _UnpackedBody:
+    """httpx would unpack a read to any size, and abandon its generators when the data is bad."""
+
+    def __init__(self, packed: Body) -> None:
+        self._packed = packed
+        self._zlib = zlib.decompressobj(_GZIP_OR_ZLIB)
+        self.expect_end = packed.expect_end
+        self.aclose = packed.aclose
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        await trio.lowlevel.checkpoint()
+        data = self._unpack(self._zlib.unconsumed_tail)
+        while not data:
+            if self._zlib.eof:
+                raise StopAsyncIteration
+            data = self._unpack(await anext(self._packed))
+        return data
+
+    def _unpack(self, data: bytes) -> bytes:
+        try:
+            return b"" if self._zlib.eof else self._zlib.decompress(data, _MOST_UNPACKED)
+        except zlib.error as error:
+            raise httpx.DecodingError(f"the response cannot be unpacked: {error}") from None

@@ -48,6 +48,7 @@ class Secrets:
             code=error.code and self._mask_text(error.code),
             failure=error.failure,
             retry_after=error.retry_after,
+            usage=error.usage,
         )
 
     def _mask_text(self, text: str) -> str:

@@ -10,13 +10,12 @@ from contextlib import suppress
 import httpx
 import trio
 
-from ..http import DirectBody
 from ..protocol.errors import ProviderError, UsageError
 from ..protocol.model import Attempt, Request, Response
 from ..protocol.usage import Price
 from ..protocol.wire import CODECS, Dialect, error_from
 from . import retries
-from .bodies import DecodedBody, open_body
+from .bodies import Body, open_body
 from .gate import Limits
 from .hosts import Anthropic, Compatible, Host, OpenAI, OpenRouter
 from .redaction import Secrets
@@ -149,7 +148,7 @@ class RemoteModel:
         )
         return await self._resources.transport.handle_async_request(request)
 
-    async def _refusal(self, response: httpx.Response, body: DirectBody | DecodedBody) -> ProviderError:
+    async def _refusal(self, response: httpx.Response, body: Body) -> ProviderError:
         if response.has_redirect_location:
             target = response.headers["location"].partition("?")[0]
             return ProviderError(

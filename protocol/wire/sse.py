@@ -1,4 +1,4 @@
-"""Server-sent events. Only their data matters, as all three APIs repeat the event's name in it."""
+"""Server-sent events. Only their data is passed on, as all three APIs repeat the event's name in it."""
 
 import re
 
@@ -7,7 +7,7 @@ from ..errors import ProviderError
 
 MAX_EVENT_BYTES = 32 * 2**20
 
-_USUAL_EVENT = re.compile(rb"^(?:event: .*+\n)?+data: (\S.*+)\n\n", re.MULTILINE)
+_USUAL_EVENT = re.compile(rb"^(?:event: (?!error\n).*+\n)?+data: (\S.*+)\n\n", re.MULTILINE)
 
 
 class EventSplitter:
@@ -54,14 +54,22 @@ def refuse_oversized(size: int) -> None:
 def _line_by_line(data: bytes) -> list[bytes]:
     payloads = []
     lines: list[bytes] = []
+    is_error = False
     for line in data.split(b"\n"):
         name, _, value = line.partition(b":")
         if name == b"data":
             lines.append(value.removeprefix(b" "))
         elif name == b"error":  # Older llama.cpp.
-            payloads.append(jsontext.encode({"error": value.decode(errors="replace")}))
-        elif lines and not line:
+            payloads.append(_as_error(value))
+        elif name == b"event":
+            is_error = value.removeprefix(b" ") == b"error"
+        elif not line:
             if (payload := b"\n".join(lines)).strip():
-                payloads.append(payload)
-            lines = []
+                # Some gateways say that an event is an error in its name alone.
+                payloads.append(_as_error(payload) if is_error and b'"error"' not in payload else payload)
+            lines, is_error = [], False
     return payloads
+
+
+def _as_error(text: bytes) -> bytes:
+    return jsontext.encode({"error": text.decode(errors="replace")})

@@ -11,9 +11,10 @@ from ...events import ArgumentsDelta, ArgumentsStarted, ReasoningDelta, TextDelt
 from ...items import Call, Item, Message, Native, Reasoning
 from ...jsontext import Json, JsonObject
 from ...model import FinishReason
+from ...usage import Usage
 from ..failures import error_in
 from ..reader import Reader, read_usage, refuse_too_many
-from ..shapes import count, is_object, json_text, mapping, mappings, string
+from ..shapes import is_object, json_text, mapping, mappings, string
 from . import details
 from .history import read_assistant
 
@@ -104,9 +105,11 @@ class ChatReader(Reader):
         self._others: JsonObject = {}
 
     def _take(self, events: list[_Chunk], payloads: list[bytes]) -> None:
-        if payloads and not self._id:
-            names = _skim_names(payloads[-1])
-            self._id, self._served_by = json_text(names.id), json_text(names.model)
+        for payload in payloads:
+            if self._id:
+                break
+            names = _skim_names(payload)
+            self._id, self._served_by = json_text(names.id), json_text(names.model) or self._served_by
         emit, keep = self._events.append, self._text.append
         for chunk, payload in zip(events, payloads, strict=True):
             if chunk.error or chunk.usage or chunk.x_groq or not chunk.choices:
@@ -134,7 +137,7 @@ class ChatReader(Reader):
         if body.get("error") or not (choices := mappings(body.get("choices"))):
             raise error_in(body)
         self._id, self._served_by = json_text(body.get("id")), json_text(body.get("model"))
-        self._take_usage(mapping(body.get("usage")))
+        self._usage = _read_usage(mapping(body.get("usage")))
         self._take_finish(msgspec.convert(choices[0], _Choice))
         message = msgspec.convert(mapping(choices[0].get("message")), _Delta)
         self._take_reasoning(message, is_whole=True)
@@ -163,23 +166,15 @@ class ChatReader(Reader):
 
     def _take_envelope(self, chunk: _Chunk, payload: bytes) -> None:
         if chunk.error:
-            raise error_in(jsontext.decode(payload))
+            error = error_in(jsontext.decode(payload))
+            error.usage = _read_usage(chunk.usage or {})
+            raise error
         if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.get("usage")):
-            self._take_usage(mapping(usage))
+            self._usage = _read_usage(mapping(usage)) or self._usage
         elif chunk.choices is None and "error" in map(
             (data := jsontext.decode(payload)).get, ("object", "type")
         ):
             raise error_in(data)
-
-    def _take_usage(self, reported: JsonObject) -> None:
-        if usage := read_usage(reported, "prompt_tokens", "completion_tokens"):
-            # xAI counts reasoning beside the completion instead of in it.
-            if (
-                usage.reasoning_tokens
-                and count(reported.get("total_tokens")) == usage.total_tokens + usage.reasoning_tokens
-            ):
-                usage = evolve(usage, output_tokens=usage.output_tokens + usage.reasoning_tokens)
-            self._usage = usage
 
     def _take_finish(self, choice: _Choice) -> None:
         if choice.error:
@@ -260,6 +255,18 @@ class ChatReader(Reader):
         for name in ("extra_content", "thought_signature"):
             if value := getattr(delta, name):
                 self._others[name] = value
+
+
+def _read_usage(reported: JsonObject) -> Usage | None:
+    usage = read_usage(reported, "prompt_tokens", "completion_tokens")
+    # xAI counts reasoning beside the completion instead of in it.
+    if (
+        usage
+        and (apart := usage.reasoning_tokens)
+        and reported.get("total_tokens") == usage.total_tokens + apart
+    ):
+        return evolve(usage, output_tokens=usage.output_tokens + apart)
+    return usage
 
 
 def _starts_another(call: _Call, function: _Function) -> bool:

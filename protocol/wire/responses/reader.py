@@ -195,13 +195,15 @@ class ResponsesReader(Reader):
             outcome = _skim_outcome(response)
         except ValueError:
             outcome = _skim_outcome(jsontext.encode(mapping(jsontext.decode(response))))
+        self._usage = read_usage(outcome.usage or {}, "input_tokens", "output_tokens")
         if outcome.error or {status, outcome.status} & {"failed", "cancelled"}:
             body = mapping(jsontext.decode(response))
-            raise error_in(
+            error = error_in(
                 {"error": outcome.error or "the response failed", "error_type": body.get("error_type")}
             )
+            error.usage = self._usage
+            raise error
         self._id, self._served_by = outcome.id or "", outcome.model or ""
-        self._usage = read_usage(outcome.usage or {}, "input_tokens", "output_tokens")
         self._finish = "stop"
         if "incomplete" in (status, outcome.status):
             reason = json_text((outcome.incomplete_details or {}).get("reason"))

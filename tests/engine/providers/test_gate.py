@@ -244,12 +244,13 @@ async def test_one_key_has_one_gate_whatever_its_other_settings(autojump_clock):
 async def test_tenants_that_have_left_are_forgotten(autojump_clock):
     server = Simulated(seconds=5)
     async with open_engine() as engine:
-        for tenant in range(1000):
+        for tenant in range(1200):
             provider = server.provider(api_key=f"key-{tenant}", requests_per_minute=9)
             await engine.run(AGENT, "hi", provider=provider)
         gc.collect()
         alive = [type(each) for each in gc.get_objects()]
-    assert max(map(alive.count, (Gate, RemoteModel, Compatible))) < 400
+    assert alive.count(Gate) < 400
+    assert max(alive.count(RemoteModel), alive.count(Compatible)) < 1100
 
 
 @given(

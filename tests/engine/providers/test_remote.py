@@ -2,16 +2,18 @@
 
 import gzip
 import logging
+import sys
 import traceback
 
 import httpx
 import pytest
 import trio
 
-from terzetto import Message, ProviderError, Replay, open_engine
+from terzetto import Message, Price, ProviderError, Replay, open_engine
 from terzetto.providers import Compatible
 from terzetto.testing import BrokenStream, HttpError, open_server
 from tests.engine.providers.simulated import AGENT, stream
+from tests.protocol.wire.replies import sse
 from tests.raw_http import (
     CHUNKED,
     LAST_CHUNK,
@@ -58,6 +60,7 @@ REPLIES = {
     "chunked": [CHUNKED + chunk(stream()[:40]), chunk(stream()[40:]) + LAST_CHUNK],
     "ended late": [CHUNKED + chunk(stream()), LAST_CHUNK],
     "compressed": [reply(200, gzip.compress(stream()), GZIP)],
+    "compressed and long": [reply(200, gzip.compress(b": wait\n\n" * 300_000 + stream()), GZIP)],
     "not streamed": [reply(200, b'{"choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}]}')],
 }
 
@@ -112,7 +115,9 @@ FAILURES = {
     "error in a stream": (CHUNKED + chunk(b'data: {"error": "boom"}\n\n') + chunk(b":\n\n"), "boom", True),
     "hang-up": (b"", "no complete reply from http://127.0.0.1", True),
     "bad gzip": (reply(200, b"not gzip", GZIP), "no complete reply", True),
-    "gzip twice": (reply(200, gzip.compress(gzip.compress(stream())), GZIP, GZIP), "more than once", True),
+    "gzip twice": (reply(200, gzip.compress(gzip.compress(stream())), GZIP, GZIP), "neither JSON nor", False),
+    "gzip bomb": (reply(200, gzip.compress(b"data: " + bytes(2**26), 1), GZIP), "more than 32 MiB", False),
+    "named error": (reply(200, b'event: error\ndata: {"message": "boom"}\n\ndata: [DONE]\n\n'), "boom", True),
     "redirect": (reply(307, b"", b"Location: /elsewhere"), "redirects to '/elsewhere'", False),
 }
 
@@ -194,3 +199,39 @@ async def test_a_stand_in_key_is_masked_in_errors_but_left_in_answers():
         with pytest.raises(ProviderError, match=r"\[redacted\] is not a key, says myollama"):
             await engine.run(AGENT, "hi")
         assert (await engine.run(AGENT, "hi")).text == "Use ollama."
+
+
+@pytest.mark.parametrize(
+    ("api", "failure"),
+    [
+        ("chat", {"error": {"message": "boom"}, "usage": {"prompt_tokens": 40, "completion_tokens": 10}}),
+        (
+            "responses",
+            {"type": "response.failed", "response": {"usage": {"input_tokens": 40, "output_tokens": 10}}},
+        ),
+    ],
+)
+async def test_usage_that_comes_with_an_error_is_counted(api, failure):
+    async with serve(answering(reply(200, sse(failure)))) as server:
+        prices = {"small": Price(input=1e6, output=2e6)}
+        error = await failure_of(Compatible(server.url, api=api, max_retries=0, prices=prices))
+    usage = error.result.usage
+    assert (usage.total_tokens, usage.cost, usage.requests, usage.unknown_requests) == (50, 60, 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "words"),
+    [
+        ("SSL_CERT_FILE", "missing.pem", "SSL_CERT_FILE"),
+        ("SSL_CERT_FILE", __file__, "SSL_CERT_FILE"),
+        ("https_proxy", "gopher://127.0.0.1", "HTTPS_PROXY"),
+        ("https_proxy", "socks5://127.0.0.1", "httpx[socks]"),
+    ],
+)
+async def test_a_wrong_environment_is_named_and_not_retried(variable, value, words, monkeypatch):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setenv("no_proxy", "none.test")
+    monkeypatch.setenv(variable, value)
+    error = await failure_of(Compatible(closed_port_url().replace("http", "https")))
+    assert words in str(error)
+    assert not error.retryable

@@ -47,6 +47,7 @@ def test_a_recording_reads_as_expected_however_it_is_split(name):
             with pytest.raises(ProviderError) as caught:
                 read(expected["api"], pieces)
             assert caught.value.code == str(expected["error_code"])
+            check_usage(caught.value.usage, expected["usage"])
     else:
         events, response = read(expected["api"], [body])
         check_answered(events, response, expected)
@@ -86,10 +87,14 @@ def check_answered(events, response, expected):
         else:
             assert (json.loads(call.arguments), call.cut_off) == (wanted["arguments"], False)
 
-    if (usage := expected["usage"]) is None:
-        assert response.usage is None
+    check_usage(response.usage, expected["usage"])
+
+
+def check_usage(found, usage):
+    if usage is None:
+        assert found is None
     else:
         cached = sum(usage.get(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
-        assert response.usage.input_tokens == usage["input_tokens"] + cached
-        assert response.usage.output_tokens == usage["output_tokens"]
-        assert response.usage.cost == usage.get("cost")
+        assert found.input_tokens == usage["input_tokens"] + cached
+        assert found.output_tokens == usage["output_tokens"]
+        assert found.cost == usage.get("cost")
