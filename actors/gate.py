@@ -130,7 +130,7 @@ async def _read_or_repair(job: Job) -> None:
 
 async def _seek_approval(job: Job) -> None:
     seat, tool = job.seat, job.tool
-    shown = tool.defaults | job.given
+    shown = tool.in_full(job.given)
     asks = tool.approval is True or (callable(tool.approval) and await tool.approval(job.arguments, job))
     for rule in seat.spec.approvals:
         asks = asks or await rule(shown, job)

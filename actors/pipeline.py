@@ -229,7 +229,7 @@ async def _fail(job: Job, error: Exception) -> None:
 def _pause(job: Job, kind: PendingKind, deferral: Deferral | None = None) -> None:
     tool = job.tool
     task_id, expires_at = (deferral.task_id, deferral.expires_at) if deferral else (None, None)
-    arguments = tool.defaults | job.given
+    arguments = tool.in_full(job.given)
     path, name = job.seat.origin.path, tool.definition.name
     job.post(Paused(Pending(job.id, kind, path, name, arguments, tool.result_schema, task_id, expires_at)))
     if deferral:

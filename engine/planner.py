@@ -141,7 +141,7 @@ class Planner:
                     continue
                 if current is None:
                     current = await self._values(place) | {"input": list(place.ledger.window)}
-                arguments = each.spec.defaults | jsontext.decode(result.call.arguments.strip() or "{}")
+                arguments = each.spec.in_full(jsontext.decode(result.call.arguments.strip() or "{}"))
                 for name, function in (each.next_turn_params or {}).items():
                     what = f"next_turn_params[{name!r}] of {each.name}"
                     changes[name] = await consult(what, function, arguments, current | changes)

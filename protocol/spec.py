@@ -135,7 +135,7 @@ class ToolSpec:
 
     Attributes:
         decode: From a JSON object to what the body takes. Raises `InvalidArguments`.
-        defaults: Of the parameters, as JSON. They are part of what a person is asked to approve.
+        in_full: The same object as the body will understand it: converted, and with its defaults.
         render: From a result to text. Raises if it does not fit the tool's type.
         present: The tool's own say in what the model is shown.
         receive: From the JSON in an answer to a result.
@@ -148,7 +148,7 @@ class ToolSpec:
     decode: Callable[[JsonObject], Arguments]
     body: Callable[[Arguments, Job], Awaitable[Any]]
     render: Callable[[Any], Rendered]
-    defaults: JsonObject = field(factory=dict)
+    in_full: Callable[[JsonObject], JsonObject] = dict
     lifecycle: Lifecycle = "sync"
     validate: Callable[[Arguments, Job], Awaitable[object]] | None = None
     approval: bool | Callable[[Arguments, Job], Awaitable[object]] = False

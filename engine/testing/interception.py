@@ -160,4 +160,4 @@ class Interceptor:
 
 
 def _in_full(job: Job, given: JsonObject) -> JsonObject:
-    return copy.deepcopy(job.tool.defaults | given)
+    return copy.deepcopy(job.tool.in_full(given))

@@ -72,7 +72,7 @@ def build(function: Callable[..., Any], signature: Signature, options: Options) 
             function, signature, local, result.conform, callback("on_input_available", "ctx", "call_id")
         ),
         render=result.render,
-        defaults=signature.defaults,
+        in_full=signature.in_full,
         lifecycle=options.lifecycle,
         validate=_validator(validate, local) if validate else None,
         approval=approval.as_guard(local) if approval else options.require_approval is True,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import re
@@ -13,7 +14,8 @@ from typing import Annotated, Any
 
 from attrs import NOTHING, frozen
 
-from ..protocol.errors import UsageError
+from ..protocol import jsontext
+from ..protocol.errors import InvalidArguments, UsageError
 from ..protocol.jsontext import JsonObject
 from ..protocol.spec import Deferral
 from ..shapes import check, to_json
@@ -21,6 +23,7 @@ from ..shapes.constraints import flatten, is_field_info
 from ..shapes.members import Member, read_docstring
 from ..shapes.schemas import validator_for
 from ..shapes.shape import shape_of_parameters
+from ..shapes.writing import to_readable_json
 from .context import Context
 
 Arguments = dict[str, Any]
@@ -52,6 +55,25 @@ class Signature:
     def parameters(self) -> abc.KeysView[str]:
         properties: JsonObject = self.schema.get("properties", {})
         return properties.keys()
+
+    def in_full(self, given: JsonObject) -> JsonObject:
+        """The arguments as the body will understand them, so that a rule sees 500 where a model wrote "500".
+
+        An approved call runs on these, so a value that would not read back the same stays as written.
+        """
+        full = self.defaults | given
+        try:
+            arguments = self.decode(given)
+        except InvalidArguments:
+            return full
+        for name in given:
+            # Writing and comparing run the code of the user's own types.
+            with contextlib.suppress(Exception):
+                written = to_readable_json(arguments[name])
+                is_respelled = jsontext.encode(written) != jsontext.encode(given[name])
+                if is_respelled and self.decode(given | {name: written})[name] == self.decode(given)[name]:
+                    full[name] = written
+        return full
 
 
 def of_function(function: Callable[..., Any]) -> Signature:

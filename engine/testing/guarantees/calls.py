@@ -31,12 +31,12 @@ def _gate_faults(trace: Trace, body: CallRecord) -> Iterator[str]:
         return
     is_hooked = PreToolUse in agent.hooks
     may_differ = is_hooked or agent.repair
-    if not may_differ and body.arguments != tool.defaults | jsontext.decode(
-        body.call.arguments.strip() or "{}"
+    if not may_differ and body.arguments != tool.in_full(
+        jsontext.decode(body.call.arguments.strip() or "{}")
     ):
         yield f"the model wrote {body.call.arguments}"
     verdicts = {
-        it.guard: it.verdict if tool.defaults | it.arguments == body.arguments else "judge other arguments"
+        it.guard: it.verdict if tool.in_full(it.arguments) == body.arguments else "judge other arguments"
         for it in trace.guards
         if (it.route, it.key) == (body.route, body.key) and it.at < body.started
     }
