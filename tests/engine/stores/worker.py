@@ -1,6 +1,7 @@
-"""Another process: `python -m tests.engine.stores.worker JOB STORE EFFECTS`."""
+"""Work for other processes, which are forked from one that has done the importing."""
 
-import sys
+import contextlib
+import multiprocessing
 
 import trio
 
@@ -8,6 +9,29 @@ from terzetto import Busy, open_engine
 from tests.engine.stores import office
 
 SHORT_LEASE = 0.15
+
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload([__name__, "pytest", "cattrs", "psycopg"])
+
+
+@contextlib.contextmanager
+def started(job, *arguments):
+    process = processes.Process(target=_do, args=(job, *arguments))
+    process.start()
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.join()
+
+
+def _do(job, *arguments):
+    trio.run(job, *arguments)
+
+
+def exit_code(process):
+    process.join()
+    return process.exitcode
 
 
 async def insist(engine, agent, *input, **options):
@@ -18,30 +42,32 @@ async def insist(engine, agent, *input, **options):
             await trio.sleep(0.02)
 
 
-async def fan_out(store, effects):
-    async with open_engine(office.model(effects), store=store) as engine:
+async def fan_out(address, effects, lease=SHORT_LEASE):
+    async with open_engine(office.model(effects), store=office.store_at(address, lease=lease)) as engine:
         return await insist(engine, office.foreman, "Go.", conversation="job", key="job", context=effects)
 
 
-async def pause(store, effects):
-    async with open_engine(office.model(effects), store=store) as engine:
-        return await engine.run(office.director, "Go.", conversation="job", context=effects)
+async def batch(address, effects, inputs):
+    store = office.store_at(address, lease=SHORT_LEASE)
+    async with (
+        open_engine(model := office.model(effects), store=store) as engine,
+        engine.map(office.clerk, inputs, key="nightly", concurrency=3, context=effects) as items,
+    ):
+        return [item async for item in items], model.requests
 
 
-async def answer_and_resume(store, effects):
-    async with open_engine(office.model(effects), store=store) as engine:
+async def pause(address, effects):
+    async with open_engine(office.model(effects), store=office.store_at(address)) as engine:
+        result = await engine.run(office.director, "Go.", conversation="job", context=effects)
+    assert result.status == "paused"
+
+
+async def answer_and_resume(address, effects, everyone):
+    async with open_engine(office.model(effects), store=office.store_at(address)) as engine:
         answers = [pending.approve() for pending in (await engine.load("job")).pending]
-        print("ready", flush=True)
-        await trio.to_thread.run_sync(sys.stdin.read)
+        await trio.to_thread.run_sync(everyone.wait, 60)
         for answer in answers[1:]:
             await engine.send("job", answers=[answer])
         await engine.send("job", input="Thanks.", key="thanks")
-        return await insist(
-            engine, office.treasurer, conversation="job", answers=answers[:2], context=effects
-        )
-
-
-if __name__ == "__main__":
-    job, address, path = sys.argv[1:]
-    store = office.store_at(address, **{"lease": SHORT_LEASE} if job == "fan_out" else {})
-    print(trio.run(globals()[job], store, office.Effects(path)).status)
+        options = {"conversation": "job", "answers": answers[:2], "context": effects}
+        assert (await insist(engine, office.treasurer, **options)).status == "complete"
