@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
 import attrs
@@ -98,6 +98,10 @@ class Scenario:
     schedule: int = 0
 
 
+def _deeds(deeds: Iterable[Deed]) -> tuple[Deed, ...]:
+    return tuple(Act(deed).deed for deed in ((deeds,) if isinstance(deeds, str) else deeds))
+
+
 @frozen(kw_only=True)
 class Explore:
     """What `check` varies. Everything is on by default.
@@ -120,7 +124,7 @@ class Explore:
     failures: bool = True
     delays: bool = True
     refusals: bool = True
-    acts: Sequence[Deed] = get_args(Deed)
+    acts: tuple[Deed, ...] = field(default=get_args(Deed), converter=_deeds)
 
 
 def source_of(value: object, indent: str = "") -> str:

@@ -53,7 +53,8 @@ class SimulatedStore:
         crash = None
         if isinstance(change, Append) and (crash := self._crash_during(change)):
             kept = change.records[: max(crash.after - change.position, 0)]
-            if len(kept) < len(change.records):
+            # Letters leave the inbox in the very commit that journals them, so that one is never split.
+            if len(kept) < len(change.records) and not (kept and change.taken > self.taken):
                 change = Append(change.id, change.fence, change.position, kept)
             change = evolve(change, is_last=False)
         [outcome] = await self._store.commit([change])

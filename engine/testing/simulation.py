@@ -14,7 +14,7 @@ from ..protocol.usage import Budget
 from ..tools import Tool
 from .driver import Driver
 from .scenario import Explore, Respond, Scenario
-from .strategies import Arguments, Strategies, Strategy
+from .strategies import Arguments, Strategies, Strategy, from_schemas_alone
 from .trace import Trace
 from .world import World
 
@@ -67,7 +67,11 @@ class Simulation:
         arguments = {name_of(tool): each for tool, each in options.get("arguments", {}).items()}
         results = {name_of(tool): each for tool, each in options.get("results", {}).items()}
         self.named = self._real | arguments.keys() | results.keys()
-        self.strategies = Strategies(options.get("explore", Explore()), arguments, results)
+        if not isinstance(explore := options.get("explore", Explore()), Explore):
+            raise UsageError(f"explore takes an Explore, such as Explore(faults=False), not {explore!r}")
+        self.strategies = (
+            Strategies(explore, arguments, results) if arguments or results else from_schemas_alone(explore)
+        )
 
     def explore(self, data: st.DataObject) -> Trace:
         """Draw a scenario and play it. The trace's `scenario` repeats it."""

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, get_args
 
-from attrs import evolve
+from attrs import evolve, field, frozen
 from hypothesis import strategies as st
 
 from ..protocol import jsontext
@@ -22,6 +22,7 @@ Strategy: TypeAlias = st.SearchStrategy[Any]
 Arguments: TypeAlias = Mapping[str, Strategy] | Strategy
 Twist: TypeAlias = Callable[[Any], Any]
 
+_KEPT = 1024
 _SECONDS = (0.1, 1, 45, 600)
 _TASK_ARGUMENTS = st.fixed_dictionaries(
     {"task_id": st.integers(0, 2), "action": st.sampled_from(("check", "result", "cancel", "wait", "steer"))}
@@ -54,6 +55,20 @@ def _repeated(reply: Respond) -> Respond:
     return evolve(reply, calls=[*reply.calls, *reply.calls[-1:]])
 
 
+@frozen
+class _Offer:
+    """A tool on offer. Each example wraps its tools anew, so two are the same if they look it."""
+
+    tool: ToolSpec = field(eq=False)
+    is_simulated: bool
+    looks: bytes
+
+    @classmethod
+    def of(cls, tool: ToolSpec, is_simulated: bool) -> _Offer:
+        looks = tool.definition.name, tool.definition.parameters, tool.result_schema, tool.lifecycle
+        return cls(tool, is_simulated, jsontext.encode(looks))
+
+
 class Strategies:
     """The strategies of one `check`. They are kept, as making one costs more than drawing from it."""
 
@@ -63,7 +78,8 @@ class Strategies:
         self._explore = explore
         self._arguments = arguments
         self._results = results
-        self._replies: dict[object, Strategy] = {}
+        self._invoke = functools.lru_cache(_KEPT)(self._make_invoke)
+        self._replies = functools.lru_cache(_KEPT)(self._make_replies)
 
     @functools.cached_property
     def scenarios(self) -> st.SearchStrategy[Scenario]:
@@ -92,20 +108,10 @@ class Strategies:
     def replies(
         self, tools: Mapping[str, ToolSpec], simulated: frozenset[str], output: OutputFormat | None
     ) -> st.SearchStrategy[list[Respond]]:
-        key = (
-            *[(id(tool.definition), tool.definition.name) for tool in tools.values()],
-            simulated,
-            id(output),
-        )
-        if key not in self._replies:
-            replies = st.lists(self._reply(tools, simulated, output), max_size=self._explore.replies)
-            # Holding on to what the ids belong to keeps them from being used again.
-            self._replies[key] = replies.map(lambda drawn, _=(tools, output): drawn)  # type: ignore[misc]
-        return self._replies[key]
+        invokes = tuple(self._invoke(_Offer.of(tool, name in simulated)) for name, tool in tools.items())
+        return self._replies(invokes, values.fitting(output.schema) if output else None)
 
-    def _reply(
-        self, tools: Mapping[str, ToolSpec], simulated: frozenset[str], output: OutputFormat | None
-    ) -> Strategy:
+    def _make_replies(self, invokes: tuple[Strategy, ...], answers: Strategy | None) -> Strategy:
         explore = self._explore
         twists = [_with(calls=[]), _with(text="Let me see."), _repeated]
         if explore.delays:
@@ -114,19 +120,16 @@ class Strategies:
             twists += [_with(fault=fault) for fault in get_args(Fault)]
         if explore.bad_calls:
             twists += [_with(truncated=True), _with(calls=[], text="")]
-        invokes = [self._invoke(tool, name in simulated) for name, tool in tools.items()]
-        plain = (
-            st.lists(st.one_of(invokes), min_size=1, max_size=explore.parallel) if tools else st.builds(list)
-        )
-        replies = _now_and_then(plain.map(Respond), twists)
-        if output:
-            return replies | values.fitting(output.schema).map(lambda it: Respond(text=jsontext.dumps(it)))
-        return replies
+        calls = st.lists(st.one_of(invokes), min_size=1, max_size=explore.parallel)
+        reply = _now_and_then((calls if invokes else st.builds(list)).map(Respond), twists)
+        if answers is not None:
+            reply |= answers.map(lambda it: Respond(text=jsontext.dumps(it)))
+        return st.lists(reply, max_size=explore.replies)
 
-    def _invoke(self, tool: ToolSpec, is_simulated: bool) -> Strategy:
-        explore, name = self._explore, tool.definition.name
+    def _make_invoke(self, offer: _Offer) -> Strategy:
+        explore, tool, name = self._explore, offer.tool, offer.tool.definition.name
         returns: Strategy = st.none()
-        if is_simulated or tool.lifecycle in ("human", "manual", "deferred"):
+        if offer.is_simulated or tool.lifecycle in ("human", "manual", "deferred"):
             returns = (
                 self._results[name].map(to_json)
                 if name in self._results
@@ -165,4 +168,10 @@ class Strategies:
             return given.map(to_json)
         if unknown := given.keys() - schema.get("properties", {}).keys():
             raise UsageError(f"arguments has a strategy for {sorted(unknown)}, which {name} does not take")
-        return values.objects(schema, {field: each.map(to_json) for field, each in given.items()}, schema)
+        return values.objects(schema, {key: each.map(to_json) for key, each in given.items()}, schema)
+
+
+@functools.lru_cache(maxsize=64)
+def from_schemas_alone(explore: Explore) -> Strategies:
+    """Shared, for properties that make a new simulation in each example."""
+    return Strategies(explore, {}, {})
