@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import trio
-from attrs import define, evolve, field
+from attrs import define, evolve, field, frozen
 
 from .actors.job import Job
 from .protocol.detection import Verdict
@@ -54,45 +54,50 @@ class Guarding:
     def __init__(self, source: LoopGuard | Callable[[], LoopGuard]) -> None:
         self._source = source
 
-    def _guard(self, place: Place) -> LoopGuard:
+    def guard_at(self, place: Place) -> LoopGuard:
         if self not in place.memo:
             place.memo[self] = self._source if isinstance(self._source, LoopGuard) else self._source()
         guard: LoopGuard = place.memo[self]
         return guard
 
     def stop_reason(self, place: Place) -> str | None:
-        guard = self._guard(place)
+        guard = self.guard_at(place)
         used = guard.summary()
         # Refusals use no budget, so without a limit of their own they could go on for ever.
         is_spent = max(used.total_calls, used.blocked_calls) >= guard.max_calls
         return STOP_REASON if is_spent or 0 < guard.max_duration <= used.elapsed else None
 
     def around(self, tool: ToolSpec) -> ToolSpec:
-        name = tool.definition.name
+        return tool if tool.source == "builtin" else evolve(tool, body=GuardedBody(self, tool))
 
-        async def body(arguments: Any, job: Job) -> Any:
-            if job.state.key in job.seat.ledger.children:  # A subagent that goes on after a pause.
+
+@frozen(eq=False)
+class GuardedBody:
+    """A value, so that a test harness can put another body under the same guard."""
+
+    guarding: Guarding
+    tool: ToolSpec
+
+    async def __call__(self, arguments: Any, job: Job) -> Any:
+        tool = self.tool
+        if job.state.key in job.seat.ledger.children:  # A subagent that goes on after a pause.
+            return await tool.body(arguments, job)
+        guard = self.guarding.guard_at(job.seat)
+
+        async def within_the_time_left(_: object) -> Any:
+            with trio.move_on_after(max((guard.max_duration or math.inf) - guard.elapsed, 0)):
                 return await tool.body(arguments, job)
-            guard = self._guard(job.seat)
+            raise ToolError(f"The call was cancelled: the {guard.max_duration:g} s for tool calls are up.")
 
-            async def within_the_time_left(_: object) -> Any:
-                with trio.move_on_after(max((guard.max_duration or math.inf) - guard.elapsed, 0)):
-                    return await tool.body(arguments, job)
-                raise ToolError(
-                    f"The call was cancelled: the {guard.max_duration:g} s for tool calls are up."
-                )
-
-            try:
-                guarded = await guard.run(name, job.given, within_the_time_left)
-            except Exception as error:
-                _steer(job, getattr(error, "guard_decision", Decision()))
-                raise
-            if not guarded.executed:
-                raise ToolError(guarded.before.message)
-            _steer(job, guarded.decision)
-            return guarded.result
-
-        return tool if tool.source == "builtin" else evolve(tool, body=body)
+        try:
+            guarded = await guard.run(tool.definition.name, job.given, within_the_time_left)
+        except Exception as error:
+            _steer(job, getattr(error, "guard_decision", Decision()))
+            raise
+        if not guarded.executed:
+            raise ToolError(guarded.before.message)
+        _steer(job, guarded.decision)
+        return guarded.result
 
 
 def _steer(job: Job, decision: Decision) -> None:
