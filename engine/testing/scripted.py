@@ -38,6 +38,7 @@ class Reply:
     """A step with more to it than what is said.
 
     Attributes:
+        pace: Seconds before each delta. Without it they all come at once.
         delay: Seconds between the deltas and the end of the response.
         error: Raised in place of that end.
     """
@@ -45,6 +46,7 @@ class Reply:
     items: tuple[Item, ...]
     finish_reason: FinishReason | None = None
     usage: Usage | None = _USUAL
+    pace: float = 0
     delay: float = 0
     error: Exception | None = field(default=None, eq=False)
 
