@@ -108,3 +108,33 @@ def test_it_streams_from_a_server_on_asyncio():
         return [data["text"] for _, data in whole if data["type"] == "text_delta"]
 
     assert asyncio.run(main()) == ["one", " two"]
+
+
+async def test_clients_share_the_rendering_of_one_function_and_never_that_of_another():
+    rendered = []
+
+    def for_staff(event):
+        rendered.append(event.seq)
+        return "staff"
+
+    renderers = {"staff": for_staff, "guest": lambda event: "guest"}
+
+    async def events(request):
+        return EventStream(run, render=renderers[request.path_params["role"]])
+
+    async with (
+        open_engine(ScriptedModel(Reply("Wait", delay=60))) as engine,
+        contextlib.AsyncExitStack() as stack,
+    ):
+        run = await engine.spawn(Agent("m"), "Hi")
+        client = await stack.enter_async_context(serving(Starlette(routes=[Route("/{role}", events)])))
+        roles = ["staff", "guest", "staff"]
+        replies = [await stack.enter_async_context(tap(client, f"/{role}")) for role in roles]
+        for reply in replies:
+            await reply.read_until(lambda body: "data" in body)
+        run.cancel()
+        for role, reply in zip(roles, replies, strict=True):
+            await reply.read_until(lambda body: "cancelled" in body)
+            assert {data for _, data in parse_events(reply.body)[:-1]} == {role}
+
+    assert rendered == list(range(1, len(rendered) + 1))
