@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, get_args
 
 import attrs
 from attrs import field, frozen
 
+from ..protocol.errors import UsageError
 from ..protocol.jsontext import Json, JsonObject
 from ..protocol.options import one_of, whole
 
@@ -98,8 +99,10 @@ class Scenario:
     schedule: int = 0
 
 
-def _deeds(deeds: Iterable[Deed]) -> tuple[Deed, ...]:
-    return tuple(Act(deed).deed for deed in ((deeds,) if isinstance(deeds, str) else deeds))
+def _deeds(deeds: Collection[Deed]) -> tuple[Deed, ...]:
+    if unknown := [deed for deed in deeds if deed not in get_args(Deed)]:
+        raise UsageError(f"Explore(acts=) takes a list of {', '.join(get_args(Deed))}, not {unknown}")
+    return tuple(deeds)
 
 
 @frozen(kw_only=True)
