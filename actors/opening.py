@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from attrs import evolve, frozen
 
@@ -14,6 +14,7 @@ from ..protocol.hooks import SessionStart, UserPromptSubmit
 from ..protocol.items import Item, Message
 from ..protocol.ledger import BUDGET, Ledger
 from ..protocol.pending import Answer
+from ..protocol.usage import Usage
 from .scribe import Scribe
 from .seat import Seat, fold
 from .tree import Tree
@@ -82,17 +83,17 @@ async def screen(seat: Seat, items: tuple[Item, ...]) -> tuple[Item, ...]:
     return tuple(screened)
 
 
-def settle_accounts(tree: Tree, ledger: Ledger) -> Iterator[Entry]:
+def settle_accounts(id: str, journals: Mapping[str, list[Entry]], ledger: Ledger) -> Iterator[Entry]:
     """After a crash, the entries that bring a journal up to date with what its children spent."""
     for key in sorted(ledger.unjoined):
-        yield Joined(key, _total(tree, routes.join(ledger.route, key)).usage)
+        yield Joined(key, total_usage(id, journals, routes.join(ledger.route, key)))
 
 
-def _total(tree: Tree, route: str) -> Ledger:
-    ledger = fold(tree.journals.get(route, []), tree.id, route)
-    for entry in list(settle_accounts(tree, ledger)):
+def total_usage(id: str, journals: Mapping[str, list[Entry]], route: str = "") -> Usage:
+    ledger = fold(journals.get(route, []), id, route)
+    for entry in list(settle_accounts(id, journals, ledger)):
         ledger.apply(entry)
-    return ledger
+    return ledger.usage
 
 
 def check_children(tree: Tree, ledger: Ledger) -> None:
@@ -125,7 +126,7 @@ async def begin(seat: Seat, scribe: Scribe, opening: Opening) -> None:
     letters = await inbox.screened(seat) if inbox else []
     answers = accept_answers(seat, opening.answers)
 
-    for entry in list(settle_accounts(seat.tree, ledger)):
+    for entry in list(settle_accounts(seat.tree.id, seat.tree.journals, ledger)):
         scribe.record(entry)
     is_fresh = opening.is_fresh(ledger, bool(letters))
     if opening.moves_on(ledger):

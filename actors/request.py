@@ -97,15 +97,22 @@ class _Attempt:
         seat, spend = self._seat, self._seat.tree.spend
         price = seat.spec.model.price(self._settings.model)
         if spend.budget.cost is not None:
-            require_price(seat.spec.model, self._settings.model)
+            try:
+                require_price(seat.spec.model, self._settings.model)
+            except UsageError as error:
+                seat.tree.fail(error)  # The caller's mistake, even where only a subagent meets it.
+                raise
         estimate = self._estimate()
-        hold = await spend.reserve(estimate, price, self.waiting)
+        hold = await spend.reserve(self._settings.model, estimate, price, self.waiting)
         usage: Usage | None = None
         self._record(self._intent)
         try:
             response = await self._respond(estimate)
             if (usage := response.usage) and price:
                 response = evolve(response, usage=(usage := _priced(usage, price)))
+            elif usage is None:
+                # It stays unknown in the accounts, but the budget must be charged something.
+                usage = _priced(Usage(estimate, sum(map(history.size, response.items))), price)
         except BaseException as error:
             refused = isinstance(error, ProviderError) and (error.status or 0) >= 400 and not self._shown
             if isinstance(error, ProviderError) and error.usage:
@@ -122,8 +129,8 @@ class _Attempt:
             items = history.with_unique_ids(response.items, seat.ledger.call_ids, seat.ledger.position)
             response = response if items is response.items else evolve(response, items=items)
             seat.record(Responded(response))
-        elif usage:
-            self._record(Charged(usage))
+        elif response.usage:
+            self._record(Charged(response.usage))
         seat.publish(RequestEnded(self.turn, self._intent.purpose, response))
         return response
 

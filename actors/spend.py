@@ -21,13 +21,19 @@ class Exhausted(Exception):
 
 @frozen
 class Hold:
-    """What one request in flight is expected to use."""
+    """What one request in flight is expected to use, and the more that is set aside in case it runs long."""
 
+    model: str = ""
     tokens: int = 0
     cost: float = 0.0
+    most_tokens: int = 0
+    most_cost: float = 0.0
 
 
 _NOTHING = Hold()
+# Output tokens set aside for a request. Short answers so far say little about the next thousand.
+_ROOM = 4096
+_ROOM_ON_A_NEW_MODEL = 65_536
 
 
 class Spend:
@@ -42,15 +48,18 @@ class Spend:
         self._is_metered = budget.tokens is not None or budget.cost is not None
         self._requests = self._tool_calls = self._tokens = 0
         self._cost = 0.0
+        self._has_carried = False
         self._in_flight = self._held_tokens = 0
         self._held_cost = 0.0
-        # Learnt from responses. Until the first has come, requests go one at a time.
-        self._longest_output: int | None = None
-        self._cost_per_token = 0.0
+        self._longest_output = 0
+        self._cost_per_token: dict[str, float] = {}  # For each model that has answered.
         self._waiting = trio.lowlevel.ParkingLot()
 
     def carry(self, usage: Usage) -> None:
-        """Count what was spent before a pause or a crash."""
+        """Count what was spent before a pause or a crash. A batch does so first, for all its trees."""
+        if self._has_carried:
+            return
+        self._has_carried = True
         self._requests += usage.requests
         self._tool_calls += usage.tool_calls
         self._tokens += usage.total_tokens
@@ -61,41 +70,55 @@ class Spend:
             raise Exhausted("tool_calls")
         self._tool_calls += 1
 
-    async def reserve(self, input_tokens: int, price: Price | None, on_wait: Callable[[str], None]) -> Hold:
+    async def reserve(
+        self, model: str, input_tokens: int, price: Price | None, on_wait: Callable[[str], None]
+    ) -> Hold:
         try:
-            if self._waiting or (hold := self._try_reserve(input_tokens, price)) is None:
+            if self._waiting or (hold := self._try_reserve(model, input_tokens, price)) is None:
                 on_wait("budget")
                 while True:
                     await self._waiting.park()
-                    if (hold := self._try_reserve(input_tokens, price)) is not None:
+                    if (hold := self._try_reserve(model, input_tokens, price)) is not None:
                         break
         finally:
             self._waiting.unpark()
         return hold
 
-    def _try_reserve(self, input_tokens: int, price: Price | None) -> Hold | None:
+    def _try_reserve(self, model: str, input_tokens: int, price: Price | None) -> Hold | None:
         budget, hold = self.budget, _NOTHING
         if budget.requests is not None and self._requests >= budget.requests:
             raise Exhausted("requests")
         if self._is_metered:
-            if self._longest_output is None and self._in_flight:
-                return None
-            expected = Usage(input_tokens, self._longest_output or 0)
-            tokens = expected.total_tokens
-            hold = Hold(tokens, price.of(expected) if price else tokens * self._cost_per_token)
-            for name, limit, spent, held in (
-                ("tokens", budget.tokens, self._tokens, self._held_tokens + hold.tokens),
-                ("cost", budget.cost, self._cost, self._held_cost + hold.cost),
+            hold = self._estimate(model, input_tokens, price)
+            for name, limit, spent, expected, most in (
+                ("tokens", budget.tokens, self._tokens, hold.tokens, self._held_tokens + hold.most_tokens),
+                ("cost", budget.cost, self._cost, hold.cost, self._held_cost + hold.most_cost),
             ):
-                if limit is not None and (spent >= limit or spent + held > limit):
-                    if self._in_flight and spent < limit:
-                        return None
+                if limit is None:
+                    continue
+                if spent >= limit or (not self._in_flight and spent + expected > limit):
                     raise Exhausted(name)
-            self._held_tokens += hold.tokens
-            self._held_cost += hold.cost
+                if self._in_flight and spent + most > limit:
+                    return None
+            self._held_tokens += hold.most_tokens
+            self._held_cost += hold.most_cost
         self._requests += 1
         self._in_flight += 1
         return hold
+
+    def _estimate(self, model: str, input_tokens: int, price: Price | None) -> Hold:
+        rate = self._cost_per_token.get(model)
+        room = _ROOM_ON_A_NEW_MODEL if rate is None else _ROOM
+        expected = Usage(input_tokens, self._longest_output)
+        most = Usage(input_tokens, max(self._longest_output, room))
+        if price:
+            cost, most_cost = price.of(expected), price.of(most)
+        elif rate is None:
+            # It could cost anything, so it goes alone.
+            cost, most_cost = 0.0, 2 * (self.budget.cost or 0)
+        else:
+            cost, most_cost = rate * expected.total_tokens, rate * most.total_tokens
+        return Hold(model, expected.total_tokens, cost, most.total_tokens, most_cost)
 
     def settle(self, hold: Hold, usage: Usage | None, *, sent: bool = True) -> None:
         """Replace an estimate by what was used. Where that is unknown, the estimate stands."""
@@ -103,13 +126,14 @@ class Spend:
         self._requests -= not sent
         if not self._is_metered:
             return
-        self._held_tokens -= hold.tokens
-        self._held_cost -= hold.cost
+        self._held_tokens -= hold.most_tokens
+        self._held_cost -= hold.most_cost
         self._tokens += hold.tokens if usage is None else usage.total_tokens
         self._cost += (
             hold.cost if usage is None or (usage.cost is None and usage.total_tokens) else usage.cost or 0
         )
         if usage and usage.total_tokens:
-            self._longest_output = max(self._longest_output or 0, usage.output_tokens)
-            self._cost_per_token = max(self._cost_per_token, (usage.cost or 0) / usage.total_tokens)
+            self._longest_output = max(self._longest_output, usage.output_tokens)
+            rates = self._cost_per_token
+            rates[hold.model] = max(rates.get(hold.model, 0.0), (usage.cost or 0) / usage.total_tokens)
         self._waiting.unpark()

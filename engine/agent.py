@@ -88,7 +88,7 @@ _NOT_PARAMS = {"model", "input", "messages", "instructions", "system", "tools", 
 
 
 def _tools(tools: Iterable[AnyTool] | ToolSet) -> tuple[AnyTool, ...]:
-    tools = (tools,) if isinstance(tools, ToolSet) else tuple(tools)
+    tools = tuple(tools) if isinstance(tools, Iterable) and not isinstance(tools, ToolSet) else (tools,)
     for each in tools:
         if isinstance(each, Agent):
             raise UsageError(f"to use the agent {each.name!r} as a tool, pass its .as_tool()")

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Sized
+import sys
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sized,
+)
 from typing import Any, Generic, Self
 
 import trio
 from attrs import frozen
 from typing_extensions import TypeVar
 
+from .execution import Execution
 from .inputs import Input
-from .protocol.errors import ProviderError
+from .protocol.errors import ProviderError, UsageError
 from .protocol.usage import Tally, Usage
 from .result import Result
 from .user_code import placed
@@ -39,28 +51,29 @@ class Batch(Generic[OutputT]):
 
     def __init__(
         self,
-        run: Callable[[int, Input], Awaitable[Result[OutputT]]],
+        prepare: Callable[[Input], Awaitable[Execution]],
         concurrency: int,
-        advance: Callable[[], None],
+        advance: Callable[[bool], None],
     ) -> None:
-        self._run = run
+        self._prepare = prepare
         self._advance = advance
         # Held until the item is read, so that a slow reader slows the batch instead of filling memory.
         self._room = trio.Semaphore(concurrency)
         self._send, self._ended = trio.open_memory_channel[Mapped[OutputT]](math.inf)
+        self._intake = trio.CancelScope()
         self._halt: Exception | None = None
         self._spent = Tally()
 
     @property
     def usage(self) -> Usage:
-        """What the items that have ended spent."""
+        """What the items that have ended spent, failed and cancelled ones included."""
         return self._spent.usage()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Mapped[OutputT]:
-        """After the finished items, raises an error that halted the batch, or that the inputs raised."""
+        """After the last item, raises an error that halted the batch, or that the inputs raised."""
         try:
             item = await self._ended.receive()
         except trio.EndOfChannel:
@@ -70,47 +83,76 @@ class Batch(Generic[OutputT]):
 
     async def _feed(self, inputs: Iterable[Input] | AsyncIterable[Input]) -> None:
         with self._send:
-            async with trio.open_nursery() as self._nursery:
+            async with trio.open_nursery() as nursery:
                 try:
-                    source = aiter(inputs) if isinstance(inputs, AsyncIterable) else iter(inputs)
-                    index = 0
-                    while True:
-                        await self._room.acquire()
-                        input = next(source) if isinstance(source, Iterator) else await placed(anext(source))
-                        self._nursery.start_soon(self._run_one, index, input)
-                        index += 1
-                except (StopIteration, StopAsyncIteration):
+                    with self._intake:
+                        source = aiter(inputs) if isinstance(inputs, AsyncIterable) else iter(inputs)
+                        for index in itertools.count():
+                            await self._room.acquire()
+                            if self._halt:
+                                break
+                            nursery.start_soon(self._run_one, index, await _next(source))
+                except StopAsyncIteration:
                     pass
                 except Exception as error:
                     self._halt = self._halt or error
 
     async def _run_one(self, index: int, input: Input) -> None:
         try:
-            item = Mapped(index, input, await self._run(index, input))
+            execution = await self._prepare(input)
+            try:
+                await execution.run()
+            finally:
+                if execution.result:
+                    self._spent.add(execution.result.usage)
+            item = Mapped(index, input, execution.outcome())
         except Exception as error:
             item = Mapped(index, input, error=error)
-        if result := item.result or getattr(item.error, "result", None):
-            self._spent.add(result.usage)
         if isinstance(failure := item.error, ProviderError) and (
             failure.status in _HALTING_STATUSES or failure.code in _HALTING_CODES
         ):
+            # Items under way go on: their requests may be paid for, and their inputs cannot be put back.
             self._halt = self._halt or failure
-            self._nursery.cancel_scope.cancel()
-            return
+            self._intake.cancel()
         self._send.send_nowait(item)
-        self._advance()
+        self._advance(item.error is not None)
+
+
+async def _next(source: Iterator[Input] | AsyncIterator[Input]) -> Input:
+    if isinstance(source, AsyncIterator):
+        return await placed(anext(source))
+    try:
+        return next(source)
+    except StopIteration:
+        raise StopAsyncIteration from None
+
+
+def check_inputs(inputs: object) -> None:
+    if isinstance(inputs, Mapping):
+        raise UsageError("map would read only the keys of a mapping: pass its .values()")
+    if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable | AsyncIterable):
+        raise UsageError(f"map takes many inputs, not one {type(inputs).__name__}; for one, use engine.run")
 
 
 @contextlib.contextmanager
-def progress_bar(name: str, inputs: Any, *, shown: bool) -> Iterator[Callable[[], None]]:
-    """Gives the function that counts one item as done."""
+def progress_bar(name: str, inputs: Any, *, shown: bool) -> Iterator[Callable[[bool], None]]:
+    """Gives the function that counts one item as ended, and is told whether it failed."""
     if not shown:
-        yield lambda: None
+        yield lambda has_failed: None
         return
     from rich.console import Console
     from rich.markup import escape
-    from rich.progress import MofNCompleteColumn, Progress
+    from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as bar:
-        task = bar.add_task(escape(name), total=len(inputs) if isinstance(inputs, Sized) else None)
-        yield lambda: bar.advance(task)
+    failures = itertools.count(1)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[note]}")
+    # Left to itself, rich moves what is printed to the bar's terminal, even if it was meant for a file.
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task(escape(name), total=len(inputs) if isinstance(inputs, Sized) else None, note="")
+
+        def advance(has_failed: bool) -> None:
+            if has_failed:
+                bar.update(task, note=f"{next(failures)} failed")
+            bar.advance(task)
+
+        yield advance

@@ -15,7 +15,7 @@ from .actors.opening import Opening
 from .actors.spend import Spend
 from .actors.tree import logger
 from .agent import Agent
-from .batch import Batch, progress_bar
+from .batch import Batch, check_inputs, progress_bar
 from .conversation import Conversation
 from .execution import Execution, LiveOptions, RunOptions, as_json, check_options, prepare
 from .host import Host
@@ -33,6 +33,7 @@ from .run import Run
 from .scopes import open_background
 from .starting import ItemKeys
 from .stores.keeper import Keeper, open_keeper
+from .stores.names import check_labels
 
 if TYPE_CHECKING:
     from .telemetry import Integration
@@ -191,33 +192,34 @@ class Engine:
             key: Names the batch in the store. Repeating it picks up where the batch left off.
             labels: For each item's stored conversation.
         """
-        if isinstance(inputs, str):
-            raise UsageError("map takes many inputs; for one, use engine.run")
+        check_inputs(inputs)
         if type(concurrency) is not int or concurrency < 1:
             raise UsageError(f"concurrency must be an integer from 1 up, not {concurrency!r}")
         options: RunOptions = {"context": context, "provider": provider, "budget": budget, "labels": labels}
         check_options(options, RunOptions)
         if key is not None or labels:
             _ = self.store
-        item_keys = None if key is None else ItemKeys(key)
+            check_labels(labels or {})
         spend = Spend(budget or Budget())
+        if item_keys := None if key is None else ItemKeys(key):
+            options["labels"] = {**(labels or {}), **item_keys.labels}
+            if budget:
+                spend.carry(await item_keys.spent_so_far(self.store))
         seconds = spend.budget.seconds
         deadline = math.inf if seconds is None else trio.current_time() + seconds
         self._host.compile(agent, spend.budget, provider)  # What would fail every item fails here.
 
-        async def run_one(index: int, input: Input) -> Result[OutputT]:
+        async def prepare_one(input: Input) -> Execution:
             keyed: RunOptions = {**options, "key": item_keys.next(input)} if item_keys else options
             try:
-                execution = await self._prepare(agent, input, keyed, spend=spend, deadline=deadline)
+                return await self._prepare(agent, input, keyed, spend=spend, deadline=deadline)
             except Busy as busy:
                 # Most likely this very batch crashed. A runner that is alive will have renewed its lease.
                 await trio.sleep(busy.retry_after + _CLOCK_SLACK)
-                execution = await self._prepare(agent, input, keyed, spend=spend, deadline=deadline)
-            await execution.run()
-            return execution.outcome()
+                return await self._prepare(agent, input, keyed, spend=spend, deadline=deadline)
 
         with progress_bar(agent.name, inputs, shown=progress) as advance:
-            batch = Batch(run_one, concurrency, advance)
+            batch = Batch[OutputT](prepare_one, concurrency, advance)
             async with open_background() as nursery:
                 nursery.start_soon(batch._feed, inputs, name="terzetto batch")
                 yield batch

@@ -207,12 +207,11 @@ class Execution:
                     self.error = error
 
     def _retell(self) -> None:
-        """For a key whose run is over. Nothing runs, but a batch's budget still counts what it spent."""
+        """For a key whose run is over. Nothing runs."""
         seat, ended = self.seat, self.seat.ledger.ended
         assert ended
         seat.mailbox.is_open = False
         usage = seat.ledger.usage - self._usage_before
-        self.tree.spend.carry(usage)
         seat.publish(RunStarted(seat.spec.name, seat.session), RunEnded(ended.status, ended.reason, usage))
 
     def _sum_up(self) -> None:

@@ -66,7 +66,7 @@ class Host:
         spec = agent._blueprint.compile(provider, self._connect(provider), parent)
         if self._intercept:
             spec = self._intercept(spec)
-        if budget.cost is not None and isinstance(spec.plan, Plan):
+        if budget.cost is not None and not parent and isinstance(spec.plan, Plan):
             for model in (spec.plan.settings.model, *spec.fallback):
                 require_price(spec.model, model)
         return spec

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import uuid
 from collections import Counter
@@ -9,14 +10,15 @@ from collections.abc import Mapping, MutableMapping, Sequence
 
 from attrs import frozen
 
-from .actors.opening import Opening, is_final
+from .actors.opening import Opening, is_final, total_usage
 from .conversation import Conversation
 from .inputs import Input, to_items
 from .protocol import entries, records
 from .protocol.entries import Began, Ended, Entry
-from .protocol.errors import Busy, Outdated, UsageError
+from .protocol.errors import Busy, Outdated, UnknownConversation, UsageError
 from .protocol.fingerprint import fingerprint
-from .protocol.store import Acquire, Record
+from .protocol.store import Acquire, Record, Store
+from .protocol.usage import Tally, Usage
 from .stores.journals import Journals
 from .stores.keeper import Keeper, Lease
 from .stores.names import check_labels, check_name
@@ -43,6 +45,15 @@ class ItemKeys:
         check_name(batch_key, "a key")
         self._batch_key = batch_key
         self._seen: Counter[str] = Counter()
+        self.labels = {"terzetto.batch": batch_key}
+
+    async def spent_so_far(self, store: Store) -> Usage:
+        """By every item that the store has. One that is new may be read before any of those."""
+        spent = Tally()
+        for item in await store.list(labels=self.labels):
+            with contextlib.suppress(UnknownConversation):
+                spent.add(total_usage(item.id, Journals(item.id, (await store.read(item.id)).records)))
+        return spent.usage()
 
     def next(self, input: Input) -> str:
         digest = fingerprint(records.to_data(entries.Input(to_items(input)[0])), self._batch_key)

@@ -1,7 +1,7 @@
 """Stop conditions. Each is asked after every round, with that round among the steps."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeAlias
+from typing import TypeAlias, get_args
 
 from .protocol.errors import UsageError
 from .protocol.model import FinishReason
@@ -14,6 +14,11 @@ def _named(name: str, condition: Callable[[Steps], bool]) -> StopCondition:
     """A condition's name is the `reason` of the runs that it stops."""
     condition.__name__ = name
     return condition
+
+
+def _check_amount(condition: str, amount: float) -> None:
+    if type(amount) not in (int, float) or not amount >= 0:
+        raise UsageError(f"{condition} needs a number from 0 up, not {amount!r}")
 
 
 def step_count_is(rounds: int) -> StopCondition:
@@ -32,13 +37,18 @@ def has_tool_call(name: str) -> StopCondition:
 
 def max_tokens_used(tokens: int) -> StopCondition:
     """Stop once this agent's own responses have used so many tokens. For a hard limit, use a `Budget`."""
+    _check_amount("max_tokens_used", tokens)
     return _named("max_tokens", lambda steps: steps.usage.total_tokens >= tokens)
 
 
 def max_cost(dollars: float) -> StopCondition:
     """Stop once this agent's own responses have cost so much. For a hard limit, use a `Budget`."""
+    _check_amount("max_cost", dollars)
     return _named("max_cost", lambda steps: (steps.usage.cost or 0) >= dollars)
 
 
 def finish_reason_is(reason: FinishReason) -> StopCondition:
+    """Stop after a round whose response ended for this reason."""
+    if reason not in (known := get_args(FinishReason)):
+        raise UsageError(f"finish_reason_is needs one of {', '.join(known)}, not {reason!r}")
     return _named("finish_reason", lambda steps: reason in steps.finish_reasons)

@@ -165,6 +165,14 @@ class TestStopping:
         model = ScriptedModel(otherwise=lambda it: Reply(keeps_calling(it), usage=Usage(6, 4, cost=0.25)))
         assert len((await run(model, Agent("m", tools=[add], stop_when=condition))).steps) == rounds
 
+    @pytest.mark.parametrize(
+        ("condition", "value"),
+        [(step_count_is, 0), (max_cost, "1"), (max_tokens_used, None), (finish_reason_is, "max_tokens")],
+    )
+    def test_a_condition_that_could_never_work_is_refused(self, condition, value):
+        with pytest.raises(UsageError, match=condition.__name__):
+            condition(value)
+
     async def test_any_condition_of_a_list_stops_and_names_the_reason(self):
         async def found_four(steps):
             return steps[-1].results[0].value == 4
@@ -317,6 +325,7 @@ class TestChangingParameters:
         ({"tools": [add, add]}, "two tools named 'add'"),
         ({"tools": [len]}, "@tool"),
         ({"tools": [Agent("m")]}, "as_tool"),
+        ({"tools": len}, "@tool"),
         ({"tools": [add], "tool_choice": Only("sub")}, "'sub'"),
         ({"tool_choice": "add"}, "Only"),
         ({"params": {"tools": []}}, "params cannot set tools"),

@@ -1,6 +1,4 @@
-"""Budgets over a tree, and over a batch."""
-
-import itertools
+"""Budgets over a tree."""
 
 import pytest
 import trio
@@ -65,6 +63,39 @@ async def test_a_cost_budget_with_no_source_of_prices_raises_before_any_request(
         await run(ScriptedModel(), parent, budget=Budget(cost=1))
 
 
+async def test_so_does_a_subagent_with_no_price_before_its_own_first_request(autojump_clock):
+    model = family(2, prices={"parent": Price(input=1, output=1)})
+    with pytest.raises(UsageError, match="price of 'child'") as caught:
+        await run(model, parent, budget=Budget(cost=1))
+    assert (len(model.requests), caught.value.result.status) == (1, "failed")
+
+
+@pytest.mark.parametrize("budget", [Budget(tokens=200_000), Budget(cost=0.2)])
+@pytest.mark.parametrize("first_child", [5, 4000])
+async def test_a_short_first_answer_does_not_let_a_wide_fan_out_past_the_budget(
+    budget, first_child, autojump_clock
+):
+    class Reporting(ScriptedModel):
+        reports_cost = True
+
+    def answer(tokens):
+        return Reply("found", usage=Usage(10, tokens, cost=(10 + tokens) / 1e6), delay=5)
+
+    fan_out = Reply(*[call("child", prompt=str(n)) for n in range(300)], usage=Usage(10, 20, cost=1e-9))
+    model = Reporting(by_model={"parent": [fan_out], "child": [answer(first_child)]}, otherwise=answer(4000))
+    result = await run(model, parent, budget=budget)
+    assert result.usage.total_tokens == pytest.approx(200_000, abs=4010)
+    assert trio.current_time() <= 30, "the children still ran side by side"
+
+
+@pytest.mark.parametrize("budget", [Budget(tokens=5000), Budget(cost=0.005)])
+async def test_a_server_that_reports_no_usage_is_charged_by_size(budget, autojump_clock):
+    model = ScriptedModel(otherwise=Reply("four" * 1000, usage=None), prices={"m": Price(input=1, output=1)})
+    async with open_engine(model) as engine, engine.map(Agent("m"), ["x"] * 20, budget=budget) as batch:
+        await collect(batch)
+    assert len(model.requests) == batch.usage.unknown_requests == 4
+
+
 async def test_the_clock_stops_a_run_and_a_larger_budget_resumes_it(autojump_clock):
     model, agent = ScriptedModel(call("nap", seconds=60), "ok"), Agent("m", tools=[nap])
     result = await run(model, agent, budget=Budget(seconds=5))
@@ -88,65 +119,3 @@ async def test_depth_is_limited(autojump_clock):
     model = ScriptedModel(call("child", prompt="go"), "ok")
     result = await run(model, parent, budget=Budget(depth=0))
     assert "at most 0 deep" in errors(result.conversation.items)[0]
-
-
-def echo(request):
-    text = request.items[0].text
-    return ProviderError("bad input", status=400) if text == "3" else Reply(text, delay=1)
-
-
-class TestMap:
-    async def test_each_item_has_a_result_or_an_error(self, autojump_clock):
-        async with open_engine(ScriptedModel(otherwise=echo)) as engine:
-            async with engine.map(Agent("m"), map(str, range(9)), concurrency=4) as batch:
-                items = sorted(await collect(batch), key=lambda item: item.index)
-        assert [item.result.text if item.result else item.error.status for item in items] == [
-            *"012",
-            400,
-            *"45678",
-        ]
-        assert (trio.current_time(), batch.usage.requests) == (2, 9)
-
-    async def test_inputs_are_read_only_as_there_is_room(self, autojump_clock):
-        counter = itertools.count(10)
-
-        async with open_engine(ScriptedModel(otherwise=echo)) as engine:
-            async with engine.map(Agent("m"), map(str, counter), concurrency=4) as batch:
-                await anext(batch)
-                await trio.sleep(100)
-        assert next(counter) == 15
-
-    async def test_one_budget_covers_all(self, autojump_clock):
-        async with open_engine(ScriptedModel(otherwise="ok")) as engine:
-            async with engine.map(Agent("m"), ["x"] * 9, budget=Budget(requests=4)) as batch:
-                statuses = sorted(item.result.status for item in await collect(batch))
-        assert statuses == ["complete"] * 4 + ["stopped"] * 5
-
-    async def test_an_error_that_would_hit_every_item_halts_the_batch(self, autojump_clock):
-        model = ScriptedModel("ok", otherwise=ProviderError("no credits", status=402))
-        async with open_engine(model) as engine, engine.map(Agent("m"), ["x"] * 99, concurrency=1) as batch:
-            assert (await anext(batch)).result.text == "ok"
-            with pytest.raises(ProviderError, match="no credits"):
-                await anext(batch)
-        assert len(model.requests) == 2
-
-    async def test_a_failing_source_raises_after_the_items_that_were_running(self, autojump_clock):
-        async def source():
-            yield "1"
-            raise OSError("disk")
-
-        async with (
-            open_engine(ScriptedModel(otherwise=echo)) as engine,
-            engine.map(Agent("m"), source()) as batch,
-        ):
-            assert (await anext(batch)).result.text == "1"
-            with pytest.raises(OSError, match="disk"):
-                await anext(batch)
-
-    async def test_progress_is_drawn_on_request(self, capsys, autojump_clock):
-        async with open_engine(ScriptedModel(otherwise="ok")) as engine:
-            async with engine.map(Agent("m", name="[b]"), ["x"] * 3, progress=True) as batch:
-                await collect(batch)
-        drawn = capsys.readouterr().err
-        assert "[b]" in drawn
-        assert "3/3" in drawn
