@@ -1,5 +1,6 @@
 """The events of a run, to `match` on, and their JSON form."""
 
+import functools
 from typing import Any
 
 import attrs
@@ -66,6 +67,8 @@ __all__ = [
     "to_json",
 ]
 
+_PLAIN = frozenset({str, int, type(None)})
+
 
 def to_json(event: Event) -> JsonObject:
     """The event as JSON data: `type`, `seq`, `at`, `path` and `route`, then its own fields.
@@ -73,16 +76,21 @@ def to_json(event: Event) -> JsonObject:
     Of an exception only the type is given, as its message may hold secrets.
     """
     kind: Any = type(event)
-    data = {"type": records.tag(kind), "seq": event.seq, "at": event.at}
-    data |= {"path": list(event.path), "route": event.route}
-    for field in attrs.fields(kind):
-        data[field.name] = _field_to_json(getattr(event, field.name), field.type)
+    tag, fields = _layout(kind)
+    origin, at = event.stamp
+    data = {"type": tag, "seq": event.seq, "at": at, "path": list(origin.path), "route": origin.route}
+    for name, hint in fields:
+        value = getattr(event, name)
+        data[name] = value if type(value) in _PLAIN else _field_to_json(value, hint)
     return data
 
 
+@functools.cache
+def _layout(kind: Any) -> tuple[str, list[tuple[str, object]]]:
+    return records.tag(kind), [(field.name, field.type) for field in attrs.fields(kind)]
+
+
 def _field_to_json(value: object, hint: object) -> Json:
-    if value is None or type(value) in (str, int):
-        return value
     if isinstance(value, BaseException):
         return type(value).__name__
     if hint is not Json:

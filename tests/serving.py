@@ -62,11 +62,16 @@ class Tap:
 
 
 @contextlib.asynccontextmanager
-async def tap(client, path, *, json_body=None, last_id=None):
+async def tap(client, path, *, json_body=None, headers=None):
     """HTTP/1.0, so that the body is not chunked."""
     body = b"" if json_body is None else json.dumps(json_body).encode()
-    lines = [f"{'POST' if body else 'GET'} {path} HTTP/1.0", "host: test", f"content-length: {len(body)}"]
-    lines += [f"last-event-id: {last_id}"] if last_id else []
+    lines = [
+        f"{'POST' if body else 'GET'} {path} HTTP/1.0",
+        "host: localhost",
+        f"content-length: {len(body)}",
+    ]
+    lines += ["content-type: application/json"] if body else []
+    lines += [f"{name}: {value}" for name, value in (headers or {}).items()]
     async with await trio.open_tcp_stream(client.base_url.host, client.base_url.port) as stream:
         await stream.send_all("\r\n".join([*lines, "", ""]).encode() + body)
         yield Tap(stream)

@@ -122,7 +122,12 @@ class ScriptedModel:
             request = evolve(request, items=tuple(request.items))
             self.requests.append(request)
         reply = await self._next(request)
-        if deltas := deltas_of(reply.items):
+        deltas = deltas_of(reply.items)
+        if reply.pace:
+            for delta in deltas:
+                await trio.sleep(reply.pace)
+                await attempt.deliver([delta])
+        elif deltas:
             await attempt.deliver(deltas)
         if reply.delay:
             await trio.sleep(reply.delay)

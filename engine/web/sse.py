@@ -11,15 +11,47 @@ from ..events import Event, to_json
 from ..facade import RunFacade
 from ..protocol import jsontext
 from ..protocol.errors import Lagged
-from ..protocol.jsontext import Json, JsonObject
+from ..protocol.jsontext import Json
 from ..run import Run
 from .asgi import Client, Message, Receive, Send, respond
 
 _END = "end"
 _MOST_DIGITS = 18
+_MOST_FRAMES = 8192
 
 # Every run counts its events from 1, so an event's id must also say which run it is of.
 _names: weakref.WeakKeyDictionary[Run[Any], str] = weakref.WeakKeyDictionary()
+
+
+class _Frames:
+    """A run's events as bytes. The clients that are reading share one, so an event is rendered once."""
+
+    def __init__(self, name: str, render: Callable[[Event], Json]) -> None:
+        self._head = f"id: {name}:".encode()
+        self._render = render
+        self._recent: dict[int, bytes] = {}
+
+    def of(self, events: list[Event]) -> bytes:
+        recent = self._recent
+        data = b"".join([recent[it.seq] if it.seq in recent else self._make(it) for it in events])
+        if len(recent) > _MOST_FRAMES:
+            recent.clear()
+        return data
+
+    def end(self, status: str, reason: str | None) -> bytes:
+        return self._frame(_END.encode(), {"type": _END, "status": status, "reason": reason})
+
+    def _make(self, event: Event) -> bytes:
+        data = self._render(event)
+        frame = self._recent[event.seq] = b"" if data is None else self._frame(b"%d" % event.seq, data)
+        return frame
+
+    def _frame(self, position: bytes, data: Json) -> bytes:
+        return b"%b%b\ndata: %b\n\n" % (self._head, position, jsontext.encode(data))
+
+
+# By the run's name and the renderer. An entry goes with its last client.
+_shared: weakref.WeakValueDictionary[tuple[str, int], _Frames] = weakref.WeakValueDictionary()
 
 
 class EventStream:
@@ -30,7 +62,8 @@ class EventStream:
 
     Args:
         render: What the client is sent for an event, or None for nothing. By default it is sent all of
-            every event, the arguments and results of tools included.
+            every event, the arguments and results of tools included. Clients that are given the same
+            function share what it returns, so it must depend on the event alone.
         keep_alive: Seconds of silence after which a comment is sent, so that proxies keep the stream open.
     """
 
@@ -59,6 +92,7 @@ class EventStream:
         if not (after.isascii() and after.isdigit() and len(after) <= _MOST_DIGITS):
             return await client.refuse(400, "the Last-Event-ID is not one that this stream sent")
         events = self._run.events(after=int(after))
+        frames = _shared.setdefault((self._name, id(self._render)), _Frames(self._name, self._render))
 
         async def read() -> tuple[bytes, bool]:
             try:
@@ -66,18 +100,10 @@ class EventStream:
             except Exception as error:
                 status = "lagged" if isinstance(error, Lagged) else "failed"
                 # Only the type, since a message can hold secrets.
-                return self._end(status, type(error).__name__), True
+                return frames.end(status, type(error).__name__), True
             if not batch:
                 result = await self._run.result()
-                return self._end(result.status, result.reason), True
-            rendered = [(event.seq, self._render(event)) for event in batch]
-            return b"".join([self._frame(seq, data) for seq, data in rendered if data is not None]), False
+                return frames.end(result.status, result.reason), True
+            return frames.of(batch), False
 
         await client.stream(read, self._keep_alive)
-
-    def _end(self, status: str, reason: str | None) -> bytes:
-        end: JsonObject = {"type": _END, "status": status, "reason": reason}
-        return self._frame(_END, end)
-
-    def _frame(self, position: int | str, data: Json) -> bytes:
-        return f"id: {self._name}:{position}\ndata: ".encode() + jsontext.encode(data) + b"\n\n"
