@@ -131,14 +131,13 @@ class Reader(ABC):
             self.done |= payload.strip() == _DONE
             if self.done:
                 return
-            try:
-                data = mapping(jsontext.decode(payload))  # Mends lone surrogates and broken UTF-8.
-            except ValueError as error:
-                raise ValueError(f"{error} in {page_text(payload)[:100]!r}") from None
             if self._wants_wire:
-                self._events.append(WireEvent(data))
-            mended = jsontext.encode(data)
-            self._take([self._skim.decode(mended)], [mended])
+                self._events.append(WireEvent(_decoded(payload)))
+            try:
+                event = self._skim.decode(payload)
+            except MISSHAPEN:
+                event = self._skim.decode(payload := jsontext.encode(_decoded(payload)))
+            self._take([event], [payload])
 
     def _take_remainder(self) -> None:
         if self._splitter:
@@ -210,6 +209,14 @@ def read_usage(usage: JsonObject, read: str, written: str) -> Usage | None:
 
 def read_cost(cost: Json) -> float | None:
     return float(cost) if type(cost) in (int, float) and 0 <= cost < 2**53 else None
+
+
+def _decoded(payload: bytes) -> JsonObject:
+    """With lone surrogates and broken UTF-8 mended."""
+    try:
+        return mapping(jsontext.decode(payload))
+    except ValueError as error:
+        raise ValueError(f"{error} in {page_text(payload)[:100]!r}") from None
 
 
 def _spoken(message: Message) -> str:

@@ -59,12 +59,6 @@ class _Chunk(msgspec.Struct, gc=False):
     error: Any = None
 
 
-class _Names(msgspec.Struct, gc=False):
-    id: Any = None
-    model: Any = None
-
-
-_skim_names = msgspec.json.Decoder(_Names).decode
 _NO_FUNCTION = _Function()
 _FINISHES: dict[str, FinishReason] = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "length"),
@@ -108,8 +102,11 @@ class ChatReader(Reader):
         for payload in payloads:
             if self._id:
                 break
-            names = _skim_names(payload)
-            self._id, self._served_by = json_text(names.id), json_text(names.model) or self._served_by
+            data = jsontext.decode(payload)
+            self._id, self._served_by = (
+                json_text(data.get("id")),
+                json_text(data.get("model")) or self._served_by,
+            )
         emit, keep = self._events.append, self._text.append
         for chunk, payload in zip(events, payloads, strict=True):
             if chunk.error or chunk.usage or chunk.x_groq or not chunk.choices:

@@ -2,7 +2,9 @@
 
 import json
 
-from terzetto.protocol.model import Request, Settings
+from terzetto.protocol import records
+from terzetto.protocol.entries import Responded
+from terzetto.protocol.model import Request, Response, Settings
 from terzetto.protocol.wire import CODECS, Dialect
 
 
@@ -19,6 +21,22 @@ def read(api, *pieces, model="m", wire=False):
 def sent(api, items=(), dialect=None, model="m", session="", **settings):
     request = Request(Settings(model, **settings), list(items), session)
     return json.loads(CODECS[api].encode(request, dialect or Dialect()))
+
+
+def stored(items):
+    return records.read([records.write(Responded(Response(tuple(items))))], "test")[0].response.items
+
+
+def check_usable(items):
+    """Whatever was read can be journaled, and then sent to any API."""
+    assert stored(items) == tuple(items)
+    for api in CODECS:
+        assert sent(api, items) == sent(api, stored(items))
+
+
+def places(value):
+    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    return [place for key in keys for place in [(value, key), *places(value[key])]]
 
 
 def chunk(finish=None, **delta):
@@ -106,4 +124,31 @@ STREAMS = {
         *block(2, {"type": "tool_use", "id": "c", "name": "add", "input": {}}, {"partial_json": '{"a":1}'}),
         *stopped("tool_use"),
     ],
+}
+
+# And not streamed.
+BODIES = {
+    "responses": STREAMS["responses"][-1]["response"],
+    "chat": {
+        "choices": [
+            {
+                "message": {
+                    "content": "Blåbær 🫐",
+                    "reasoning_details": [{"type": "reasoning.text", "text": "Hm.", "signature": "SIGNED"}],
+                    "tool_calls": [{"id": "c", "function": {"name": "add", "arguments": '{"a":1}'}}],
+                },
+                "finish_reason": "tool_calls",
+            }
+        ],
+        **STREAMS["chat"][-2],
+    },
+    "messages": {
+        "content": [
+            {"type": "thinking", "thinking": "Hm.", "signature": "SIGNED"},
+            {"type": "text", "text": "Blåbær 🫐"},
+            {"type": "tool_use", "id": "c", "name": "add", "input": {"a": 1}},
+        ],
+        "stop_reason": "tool_use",
+        "usage": {"input_tokens": 6, "cache_read_input_tokens": 4, "output_tokens": 7},
+    },
 }

@@ -6,13 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from terzetto import formats
-from terzetto.protocol import records
-from terzetto.protocol.entries import Responded
 from terzetto.protocol.errors import ProviderError, UsageError
 from terzetto.protocol.items import Message, Output
-from terzetto.protocol.model import Request, Response, Settings
+from terzetto.protocol.model import Request, Settings
 from terzetto.protocol.wire import CODECS, Dialect, error_from
-from tests.protocol.wire.replies import STREAMS, read, sent, sse
+from tests.protocol.wire.replies import STREAMS, check_usable, places, read, sse, stored
 
 apis = st.sampled_from(list(CODECS))
 dialects = st.sampled_from(
@@ -33,11 +31,6 @@ values = st.recursive(
 REPLIES = [read(api, sse(*stream))[1].items for api, stream in STREAMS.items()]
 
 
-def places(value):
-    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
-    return [place for key in keys for place in [(value, key), *places(value[key])]]
-
-
 @st.composite
 def damaged(draw, original):
     events = copy.deepcopy(original)
@@ -51,17 +44,6 @@ def damaged(draw, original):
             case _:
                 holder[key] = draw(values)
     return events
-
-
-def stored(items):
-    return records.read([records.write(Responded(Response(tuple(items))))], "test")[0].response.items
-
-
-def check_usable(items):
-    """Whatever was read can be journaled, and then sent to any API."""
-    assert stored(items) == tuple(items)
-    for api in CODECS:
-        assert sent(api, items) == sent(api, stored(items))
 
 
 @settings(max_examples=300)

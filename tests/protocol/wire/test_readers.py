@@ -161,6 +161,12 @@ def test_text_that_came_only_as_deltas_is_kept():
     assert response.text == "Hi"
 
 
+def test_a_chat_reply_is_named_by_its_first_id_even_if_that_is_broken_utf8():
+    first = b'data: {"id": "\xff", "choices": []}\n\n'
+    _, response = read("chat", sse({"id": "", "choices": []}) + first + sse(chunk("stop", content="ok")))
+    assert (response.id, response.text) == ("\ufffd", "ok")
+
+
 @each_api
 def test_an_endless_event_is_refused(api):
     assert "MiB" in failure_of(api, b"data: ", *[b"x" * 2**20] * (MAX_EVENT_BYTES // 2**20)).message
