@@ -19,8 +19,9 @@ from typing import Any
 import httptools
 import msgspec
 import trustme
-from attrs import frozen
+from attrs import asdict, frozen
 
+from .door import Door
 from .replies import reply
 from .script import Script
 
@@ -51,14 +52,14 @@ def _chunks(script: Script, outputs: int, tool: str, parameters: tuple[str, ...]
     return [_STREAM, *[b"%x\r\n%s\r\n" % (len(event), event) for event in events], _END]
 
 
-def _plain(status: int, body: object) -> bytes:
+def _plain(status: int, body: object, headers: bytes = b"") -> bytes:
     data = msgspec.json.encode(body)
-    head = b"HTTP/1.1 %d -\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
-    return head % (status, len(data)) + data
+    head = b"HTTP/1.1 %d -\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n"
+    return head % (status, len(data), headers) + data
 
 
-def _error(status: int, message: str) -> bytes:
-    return _plain(status, {"error": {"message": message, "code": status}})
+def _error(status: int, message: str, headers: bytes = b"") -> bytes:
+    return _plain(status, {"error": {"message": message, "code": status}}, headers)
 
 
 def _play(body: bytes) -> tuple[Script, list[bytes]]:
@@ -77,6 +78,7 @@ def _play(body: bytes) -> tuple[Script, list[bytes]]:
 
 class _Connection(asyncio.Protocol):
     served = 0
+    door: Door | None = None
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
@@ -92,7 +94,7 @@ class _Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         body, self._body = b"".join(self._body), []
         if self._parser.get_method() == b"GET":
-            self._transport.write(_plain(200, _Connection.served))
+            self._transport.write(_plain(200, asdict(self.door) if self.door else _Connection.served))
             return
         _Connection.served += 1
         try:
@@ -102,9 +104,23 @@ class _Connection(asyncio.Protocol):
             return
         if script.fault_every and _Connection.served % script.fault_every == 0:
             self._fail(_Connection.served // script.fault_every, chunks)
+        elif self.door and not script.subagents:
+            self._knock(self.door, script, chunks)
         else:
             loop = asyncio.get_running_loop()
             loop.call_later(script.wait_ms / 1000, self._send, chunks, script.pace_ms / 1000, 0)
+
+    def _knock(self, door: Door, script: Script, chunks: list[bytes]) -> None:
+        if (seconds := door.enter(script.wait_ms / 1000)) is None:
+            wait = b"" if door.retry_after is None else b"retry-after: %d\r\n" % door.retry_after
+            self._transport.write(_error(429, "too many requests at a time", wait))
+            return
+
+        def answer() -> None:
+            door.leave()
+            self._send(chunks, 0, 0)
+
+        asyncio.get_running_loop().call_later(seconds, answer)
 
     def _send(self, chunks: list[bytes], pace: float, start: int) -> None:
         if self._transport.is_closing():
@@ -143,7 +159,7 @@ async def _serve(authority_file: str) -> None:
 
 @frozen
 class Server:
-    """A GET of either URL gives the number of requests served so far."""
+    """A GET of either URL gives the number of requests served so far, or its `Door` if it has one."""
 
     url: str
     tls_url: str
@@ -151,11 +167,11 @@ class Server:
 
 
 @contextlib.contextmanager
-def open_server() -> Iterator[Server]:
+def open_server(door: Door | None = None) -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as folder:
         authority_file = Path(folder, "authority.pem")
         with subprocess.Popen(
-            [sys.executable, "-m", __name__, authority_file],
+            [sys.executable, "-m", __name__, authority_file, json.dumps(door and asdict(door))],
             cwd=Path(__file__).parents[1],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -165,4 +181,6 @@ def open_server() -> Iterator[Server]:
 
 
 if __name__ == "__main__":
+    if fields := json.loads(sys.argv[2]):
+        _Connection.door = Door(**fields)
     asyncio.run(_serve(sys.argv[1]))

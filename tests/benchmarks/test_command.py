@@ -30,6 +30,15 @@ def test_the_command_measures_every_row_and_draws_a_chart(tmp_path):
     assert "terzetto" in ElementTree.parse(tmp_path / "results.svg").getroot().itertext()
 
 
+def test_the_throttling_command_has_every_subagent_served():
+    options = ["--subagents", "8", "--rounds", "0", "--admits", "4", "--wait-ms", "100"]
+    command = [sys.executable, "-m", "benchmarks.throttling", *options]
+    finished = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+    assert not finished.stderr
+    assert finished.stdout.count("\n| 4, then 2 |") == finished.stdout.count("\n| 4 |") == 2
+
+
 def test_a_trial_that_does_other_work_than_asked_fails(tmp_path):
     class AsksForLess(Script):
         @property
