@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from rich.console import Console, Group
 from rich.text import Text
 
 from .outline import Node, Outline
-from .text import counted, spent
+from .text import spent
 
 _LOOKS = {
     "running": ("●", "cyan"),
@@ -28,27 +29,17 @@ def draw(outline: Outline, height: int, width: int | None = None) -> list[Text]:
     lines = [
         _line("", root, width),
         *_below(root, max(height - 2, 0), "", width),
-        Text(totals(outline), "dim"),
+        Text(outline.totals, "dim"),
     ]
     for line in lines if width else ():
         line.truncate(width or 0, overflow="ellipsis")
     return lines
 
 
-def totals(outline: Outline) -> str:
-    parts = (
-        counted(len(outline.agents), "agent"),
-        counted(outline.calls, "call"),
-        spent(outline.root.tally.usage()),
-    )
-    return ", ".join(filter(None, parts))
-
-
-def verdict(node: Node) -> str:
-    return (
-        f"{node.state}: {node.note}"
-        if node.note and node.state != "waiting"
-        else f"{node.state} {node.note}".strip()
+def print_tree(outline: Outline, height: int) -> None:
+    console = Console()
+    console.print(
+        Group(*draw(outline, height, console.width if console.is_terminal else None)), soft_wrap=True
     )
 
 
@@ -56,7 +47,7 @@ def _line(branch: str, node: Node, width: int | None) -> Text:
     mark, colour = _LOOKS.get(node.state, _TROUBLE)
     label = Text(node.label)
     label.stylize("bold", 0, len(node.name))
-    note = Text(node.note if node.state in _SELF_EVIDENT else verdict(node), colour)
+    note = Text(node.note if node.state in _SELF_EVIDENT else node.verdict, colour)
     usage = Text(spent(node.tally.usage()), "dim")
     if width:
         # The arguments give way first, then the note.

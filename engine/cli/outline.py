@@ -17,7 +17,7 @@ from ..protocol.items import Call, text_of
 from ..protocol.ledger import Ledger
 from ..protocol.pending import Pending
 from ..protocol.usage import NO_USAGE, Tally, Usage
-from .text import briefly, one_line
+from .text import briefly, counted, one_line, spent
 
 _STATES = {"complete": "done", "completed": "done", "paused": "waiting", "timed_out": "timed out"}
 
@@ -65,6 +65,11 @@ class Node:
     def label(self) -> str:
         return f"{self.name} {briefly(self.arguments or '{}')}".strip()
 
+    @property
+    def verdict(self) -> str:
+        joint = ": " if self.note and self.state != "waiting" else " "
+        return f"{self.state}{joint}{self.note}".strip()
+
 
 class Outline:
     def __init__(self, name: str = "") -> None:
@@ -73,6 +78,15 @@ class Outline:
         self.agents = {""}
         self.calls = 0
         self._nodes = {"": self.root}
+
+    @property
+    def totals(self) -> str:
+        parts = (
+            counted(len(self.agents), "agent"),
+            counted(self.calls, "call"),
+            spent(self.root.tally.usage()),
+        )
+        return ", ".join(filter(None, parts))
 
     def take(self, event: ev.Event) -> Node | None:
         """Bring the tree up to date. Returns the node whose call has just ended, if there is one."""

@@ -8,24 +8,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
-import trio
-from rich.console import Console, Group
-from rich.live import Live
-from rich.text import Text
 
 from ..protocol import events as ev
-from .drawing import draw, totals, verdict
 from .outline import Node, Outline
 from .text import inert, one_line, spent
 
-_FRAME_SECONDS = 0.1
-_MOST_ROWS = 30
-
 
 def screen_for(name: str, *, plain: bool) -> "Screen":
+    if plain or not (sys.stdout.isatty() and sys.stderr.isatty()):
+        return Screen(name)
+    # Importing rich takes a tenth of the command's start.
+    from rich.console import Console
+
+    from .live import LiveScreen
+
     console = Console(stderr=True)
-    is_watched = sys.stdout.isatty() and sys.stderr.isatty() and not console.is_dumb_terminal
-    return LiveScreen(name, console) if is_watched and not plain else Screen(name)
+    return Screen(name) if console.is_dumb_terminal else LiveScreen(name, console)
 
 
 class Screen:
@@ -79,7 +77,7 @@ class Screen:
 
     def finish(self) -> str:
         """Draw the end of the run. Returns the text that has not been shown for good."""
-        self.say(totals(self.outline))
+        self.say(self.outline.totals)
         return "".join(self._pieces)
 
     def _say_text(self) -> None:
@@ -89,62 +87,7 @@ class Screen:
 
     def _call_ended(self, node: Node) -> None:
         path = " > ".join([each.name for each in node.ancestors()][::-1])
-        self.say(
-            "  ".join(filter(None, (f"{path} > {node.label}", verdict(node), spent(node.tally.usage()))))
-        )
+        self.say("  ".join(filter(None, (f"{path} > {node.label}", node.verdict, spent(node.tally.usage())))))
 
     def _write(self, text: str) -> None:
         click.echo(text, err=True)
-
-
-class LiveScreen(Screen):
-    """The tree, with the end of the root's text under it as that streams in."""
-
-    def __init__(self, name: str, console: Console) -> None:
-        super().__init__(name)
-        self._console = console
-        self._live: Live | None = None
-
-    def frame(self) -> Group:
-        width, height = self._console.size
-        # The line that the cursor rests on must not scroll the top away.
-        tree = draw(self.outline, min(height // 2 if self._pieces else height - 2, _MOST_ROWS), width)
-        room = height - len(tree) - 2
-        if not self._pieces or room < 1:
-            return Group(*tree)
-        self._pieces[:] = ["".join(self._pieces)]
-        tail = Text(inert(self._pieces[0][-room * width :])).wrap(self._console, width)
-        return Group(*tree, Text(), *list(tail)[-room:])
-
-    @contextmanager
-    def hushed(self) -> Iterator[None]:
-        self._clear()
-        with super().hushed():
-            yield
-
-    async def animate(self) -> None:
-        try:
-            while True:
-                if self._held is None:
-                    self._live = self._live or Live(console=self._console, auto_refresh=False, transient=True)
-                    self._live.start()
-                    self._live.update(self.frame(), refresh=True)
-                await trio.sleep(_FRAME_SECONDS)
-        finally:
-            self._clear()
-
-    def finish(self) -> str:
-        width, height = self._console.size
-        self._console.print(Group(*draw(self.outline, min(height // 2, _MOST_ROWS), width), Text()))
-        return "".join(self._pieces)
-
-    def _clear(self) -> None:
-        if self._live:
-            self._live.stop()
-        self._live = None
-
-    def _call_ended(self, node: Node) -> None:
-        """The tree shows it."""
-
-    def _write(self, text: str) -> None:
-        self._console.print(Text(text), soft_wrap=True)

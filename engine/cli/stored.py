@@ -7,14 +7,12 @@ from typing import get_args
 
 import click
 from click.core import ParameterSource
-from rich.console import Console, Group
 
 from ..protocol.entries import Status
 from ..protocol.errors import UnknownConversation
 from ..protocol.items import Message
 from ..protocol.pending import Answer, Pending
 from ..protocol.store import Store, StoredStatus, Summary
-from .drawing import draw
 from .memory import LABEL_PREFIX, recalled
 from .options import engine_on, in_trio, store_at, store_option
 from .outline import Outline
@@ -66,15 +64,14 @@ async def show(id: str, every: bool, store: str) -> None:
     async with engine_on(kept) as engine:
         conversation = await engine.load(id)
         summary = await summary_of(kept, id)
-    console, outline = Console(), Outline.of(conversation)
+    outline = Outline.of(conversation)
     messages = [item for item in conversation.items if type(item) is Message and item.text.strip()]
     click.echo(f"{one_line(id, 256)}  {_status(summary)}")
     if messages:
         click.echo(f"{messages[0].role}: {one_line(messages[0].text)}\n")
-    height = outline.root.size + 2 if every else _TREE_ROWS
-    console.print(
-        Group(*draw(outline, height, console.width if console.is_terminal else None)), soft_wrap=True
-    )
+    from .drawing import print_tree  # Other commands start sooner without rich.
+
+    print_tree(outline, outline.root.size + 2 if every else _TREE_ROWS)
     if said := [message.text for message in messages if message.role == "assistant"]:
         click.echo(f"\n{inert(said[-1]).strip()}")
     pendings = conversation.pending

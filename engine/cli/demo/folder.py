@@ -12,8 +12,6 @@ from ..text import decoded
 MAX_FILE_BYTES = 2 * 2**20
 PAGE_CHARS = 16_000
 
-_GENERATED = ("__pycache__", "node_modules")
-
 
 class Listing(TypedDict):
     files: list[str]
@@ -30,11 +28,16 @@ class Folder:
     def __init__(self, root: Path, max_files: int) -> None:
         self._root = root.resolve()
         self._max_files = max_files
+        self._real_names: dict[str, str] = {}
 
     def list_files(self) -> Listing:
         """List the folder's files."""
         files = list(islice(self._walk(), self._max_files + 1))
-        return {"files": files[: self._max_files], "has_more": len(files) > self._max_files}
+        # A name that is not Unicode cannot be sent to a model as it is.
+        self._real_names = {
+            os.fsencode(name).decode(errors="backslashreplace"): name for name in files[: self._max_files]
+        }
+        return {"files": list(self._real_names), "has_more": len(files) > self._max_files}
 
     def read_file(self, path: str, page: int = 1) -> Page:
         """Read one page of a text file.
@@ -59,7 +62,7 @@ class Folder:
 
     def _checked(self, path: str) -> Path:
         """Both the name asked for and where its links lead must be in sight."""
-        asked = self._root / path
+        asked = self._root / self._real_names.get(path, path)
         if not (self._is_in_sight(asked) and self._is_in_sight(real := asked.resolve())):
             raise ToolError("hidden, or outside the folder")
         if not real.is_file():
@@ -73,11 +76,21 @@ class Folder:
     def _walk(self) -> Iterator[str]:
         """Links are left out, since whatever they may lead to is listed under its own name."""
         for folder, folders, names in os.walk(self._root):
-            folders[:] = sorted(name for name in folders if not _is_hidden(name) and name not in _GENERATED)
+            folders[:] = sorted(
+                name for name in folders if not (_is_hidden(name) or _is_generated(folder, name))
+            )
             for name in sorted(names):
                 path = os.path.join(folder, name)
                 if not _is_hidden(name) and os.path.isfile(path) and not os.path.islink(path):
                     yield Path(path).relative_to(self._root).as_posix()
+
+
+def _is_generated(parent: str, name: str) -> bool:
+    return (
+        name in ("__pycache__", "node_modules")
+        or name.endswith(".egg-info")
+        or os.path.exists(os.path.join(parent, name, "pyvenv.cfg"))
+    )
 
 
 def _is_hidden(name: str) -> bool:

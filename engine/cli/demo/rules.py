@@ -5,6 +5,7 @@ for the words of the question.
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
@@ -26,6 +27,7 @@ USUAL_QUESTION = "What is in this folder?"
 
 _MOST_NAMED = 12
 _MOST_QUOTED = 2
+_QUOTE_CHARS = 90
 _WORD = re.compile(r"\w+")
 _FILLER = re.compile(
     r"a|about|an|and|any|are|can|do|does|files?|folder|for|has|have|here|how|i|in|is|it|many|me|mentions?|of|on|or"
@@ -71,8 +73,20 @@ def _results(items: Sequence[Item]) -> Iterator[tuple[JsonObject, JsonObject]]:
             yield jsontext.decode(calls[item.call_id].arguments), jsontext.decode(text_of(item.content))
 
 
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text.casefold())
+
+
+def _quote(line: str, keywords: list[str]) -> str:
+    """The part of a line that has its first keyword."""
+    folded = _folded(line)
+    start = min(folded.index(word) for word in keywords if word in folded) - _QUOTE_CHARS // 3
+    is_cut = start > 0 and len(line.strip()) > _QUOTE_CHARS
+    return one_line(f"…{line[start:]}" if is_cut else line, _QUOTE_CHARS)
+
+
 def _keywords(question: str) -> list[str]:
-    return [word for word in dict.fromkeys(_WORD.findall(question.casefold())) if not _FILLER.fullmatch(word)]
+    return [word for word in dict.fromkeys(_WORD.findall(_folded(question))) if not _FILLER.fullmatch(word)]
 
 
 def _as_reader(prompt: str, results: list[tuple[JsonObject, JsonObject]]) -> str | list[Call]:
@@ -89,7 +103,7 @@ def _as_reader(prompt: str, results: list[tuple[JsonObject, JsonObject]]) -> str
     hits = [
         (found, number, line)
         for number, line in enumerate(lines if keywords else (), 1)
-        if (found := sum(word in line.casefold() for word in keywords))
+        if (found := sum(map(_folded(line).__contains__, keywords)))
     ]
     hits.sort(key=lambda hit: -hit[0])
     report = {
@@ -98,7 +112,7 @@ def _as_reader(prompt: str, results: list[tuple[JsonObject, JsonObject]]) -> str
         "opening": one_line(next(filter(_WORD.search, lines), "").strip("#/*\"'= \t"), 60),
         "unreadable": text.count("\ufffd"),
         "score": [hits[0][0] if hits else 0, len(hits)],
-        "quotes": [f"{number}: {one_line(line, 90)}" for _, number, line in hits[:_MOST_QUOTED]],
+        "quotes": [f"{number}: {_quote(line, keywords)}" for _, number, line in hits[:_MOST_QUOTED]],
     }
     return jsontext.dumps(report)
 
@@ -111,7 +125,7 @@ def _as_lead(question: str, results: list[tuple[JsonObject, JsonObject]]) -> str
         return f"{listing.get('error', 'The folder has no files that I may read')}. (Rule-based answer.)"
     if not studies:
         return [_call("study", path=path) for path in listing["files"]]
-    reports = {one_line(arguments["path"]): report for arguments, report in studies}
+    reports = {arguments["path"].replace("\n", "\\n"): report for arguments, report in studies}
     read = {path: report for path, report in reports.items() if "error" not in report}
     lines, words = (sum(report[name] for report in read.values()) for name in ("lines", "words"))
     keywords = _keywords(question)

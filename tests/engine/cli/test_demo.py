@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -46,6 +47,28 @@ def test_what_could_not_be_read_is_named_with_the_reason(terzetto, tmp_path):
     assert "I read 2 files" in answer
     assert "huge.log: larger than 2 MiB\n  photo.png: not text" in answer
     assert "unreadable:\n  old.txt" in answer
+
+
+def test_a_word_is_found_however_it_is_composed_and_is_quoted_where_it_stands(terzetto, tmp_path):
+    (tmp_path / "mac.txt").write_text("word " * 100 + "cafe\u0301 at nine", "utf-8")
+    assert "word cafe\u0301 at nine" in terzetto("demo", "-q", "café").stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_look_alike_or_are_not_unicode_are_all_read(terzetto, tmp_path):
+    for name in (b"a b", b"a  b", b"a\nb", b"caf\xe9", b"caf\xe8", b"x" * 250, b"x" * 251):
+        (tmp_path / os.fsdecode(name)).write_text("one\n")
+    answer = terzetto("demo").stdout
+    assert "I read 7 files: 7 lines" in answer
+    assert "a\\nb (1 line)" in answer
+    assert "caf\\xe9 (1 line)" in answer
+
+
+def test_installed_packages_are_left_out(tmp_path):
+    for name in ("env/pyvenv.cfg", "node_modules/a.js", "a.egg-info/PKG-INFO", "src/env/a.py"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    assert Folder(tmp_path, 9).list_files()["files"] == ["src/env/a.py"]
 
 
 def test_an_empty_folder_and_a_full_one_say_so(terzetto, tmp_path):

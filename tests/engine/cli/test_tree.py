@@ -8,8 +8,8 @@ from rich.console import Console
 
 from terzetto import Agent, Call, Limits, Price, ProviderError, ToolError, open_engine, tool
 from terzetto.cli.drawing import draw
+from terzetto.cli.live import LiveScreen
 from terzetto.cli.outline import Node, Outline
-from terzetto.cli.screens import LiveScreen
 from terzetto.testing import Reply, ScriptedModel, call
 
 STATES = ["queued", "running", "waiting", "done", "failed", "cancelled"]
