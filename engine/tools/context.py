@@ -65,6 +65,7 @@ class Context(Generic[ContextT_co]):
 
     # Only the context of a sync body sets these.
     _token: trio.lowlevel.TrioToken | None = None
+    _idle: Callable[..., Awaitable[Any]] | None = None
     _waits: set[trio.CancelScope] | None = None
     _is_cancelled = False
     _is_revoked = False
@@ -239,6 +240,8 @@ class Context(Generic[ContextT_co]):
 
     async def _within_call(self, wait: Callable[..., Awaitable[T]], *args: object) -> T:
         self._check_live()
+        if self._idle:
+            wait = functools.partial(self._idle, wait)
         if not trio.lowlevel.in_trio_run() and (portal := way_back.get()):
             return await portal.acall(wait, *args)
         if self._waits is None:

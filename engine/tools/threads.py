@@ -7,7 +7,7 @@ it then keeps its slots until it ends.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import trio
@@ -25,19 +25,40 @@ class _Thread:
         self._limiter = limiter
         self._value: Any = None
         self._error: BaseException | None = None
-        self.has_begun = False
+        self._waits = 0
+        self.has_begun = self._has_slot = False
         self.ended = trio.Event()
         self.on_end: Callable[[], None] | None = None
 
     async def acquire_on_behalf_of(self, borrower: object) -> None:
-        await self._limiter.acquire_on_behalf_of(borrower)
-        self.has_begun = True
+        await self._limiter.acquire_on_behalf_of(self)
+        self.has_begun = self._has_slot = True
 
     def release_on_behalf_of(self, borrower: object) -> None:
-        self._limiter.release_on_behalf_of(borrower)
+        self._give_up_slot()
         self.ended.set()
         if self.on_end:
             self.on_end()
+
+    def _give_up_slot(self) -> None:
+        if self._has_slot:
+            self._has_slot = False
+            self._limiter.release_on_behalf_of(self)
+
+    async def idle(self, wait: Callable[..., Awaitable[Any]], *args: object) -> Any:
+        """Wait without a slot, which the awaited child may need. If cancelled, unwind without one."""
+        self._waits += 1
+        self._give_up_slot()
+        try:
+            return await wait(*args)
+        finally:
+            try:
+                if self._waits == 1 and not self.ended.is_set():
+                    await self.acquire_on_behalf_of(self)
+            finally:
+                self._waits -= 1
+                if self._waits or self.ended.is_set():
+                    self._give_up_slot()
 
     def run(self) -> None:
         try:
@@ -55,6 +76,7 @@ async def run_in_thread(work: Callable[[], Any], job: Job, ctx: Context) -> Any:
     thread = _Thread(work, job.seat.tree.host.threads)
     scope = job.scope if job.scope and job.scope.deadline != math.inf else None
     ctx._token = trio.lowlevel.current_trio_token()
+    ctx._idle = thread.idle
     ctx._waits = set() if scope else None
     try:
         await trio.to_thread.run_sync(

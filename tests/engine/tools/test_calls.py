@@ -4,7 +4,7 @@ import attrs
 import pytest
 import trio
 
-from terzetto import File, Image, Limits, Text, ToolError, events, tool
+from terzetto import Conversation, File, Image, Limits, Text, ToolError, events, tool
 from terzetto.protocol import notices
 from terzetto.testing import call
 from tests.playing import events_of, outputs, play, playing, told
@@ -283,3 +283,16 @@ async def test_an_exclusive_call_runs_alone(autojump_clock):
         [call("nap", seconds=1), call("nap", seconds=2), call("alone", seconds=3), call("nap", seconds=4)],
     )
     assert log == [(0, 1), (0, 2), (2, 3), (5, 4)]
+
+
+async def test_lone_surrogates_in_results_and_errors_leave_a_conversation_that_can_be_saved():
+    @tool
+    async def broken(how: str):
+        if how == "error":
+            raise ToolError("a\ud800")
+        return {"text": "a\ud800", "json": {"k\udc00": ["a\ud800"]}}[how]
+
+    result = await play([broken], [call("broken", how=how) for how in ("text", "json", "error")])
+    saved = Conversation.from_json(result.conversation.to_json(), trusted=True)
+    assert outputs(result) == ["a\ufffd", '{"k\ufffd":["a\ufffd"]}', '{"error":"a\ufffd"}']
+    assert saved.items == result.conversation.items

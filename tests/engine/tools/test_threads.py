@@ -2,6 +2,7 @@
 
 import contextvars
 import threading
+import time
 
 import pytest
 import trio
@@ -160,3 +161,31 @@ async def test_what_a_thread_raises_fails_only_its_call():
         return next(iter(()))
 
     assert "failed with" in told(await play([first], call("first")))[0]["error"]
+
+
+@pytest.mark.parametrize("timeout", [None, 60])
+async def test_a_thread_that_waits_for_a_child_lends_its_slot(timeout):
+    busy, most = set(), []
+
+    def work():
+        busy.add(threading.get_ident())
+        time.sleep(0.002)
+        most.append(len(busy))
+        busy.remove(threading.get_ident())
+
+    def delegating_to(child):
+        @tool(name="next", timeout=timeout)
+        def delegate(ctx: Context, side: str) -> str:
+            text = trio.from_thread.run(ctx.run, child, side).text if child else "leaf"
+            work()
+            return text
+
+        return Agent("m", tools=[delegate])
+
+    def reply(request):
+        return [call("next", side=side) for side in "ab"] if len(request.items) == 1 else "done"
+
+    async with open_engine(ScriptedModel(otherwise=reply), threads=1) as engine:
+        with trio.fail_after(10):
+            result = await engine.run(delegating_to(delegating_to(delegating_to(None))), "go")
+    assert (outputs(result), most) == (["done"] * 2, [1] * 14)
