@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from .actors.seat import fold
 from .protocol import jsontext, records, routes
 from .protocol.entries import Entry
 from .protocol.errors import BadSignature, InvalidJournal, UnsupportedVersion, UsageError
+from .protocol.folding import fold
 from .protocol.items import Item
 from .protocol.jsontext import JsonObject
 from .protocol.ledger import Ledger
@@ -104,13 +104,7 @@ class Conversation:
                     "the conversation is unsigned, was signed with another secret, or was altered"
                 )
         id, stored = _fields(text)
-        journals = {
-            route: [
-                records.from_data(entry, f"record {position} of {routes.identify(id, route)!r}")
-                for position, entry in enumerate(entries)
-            ]
-            for route, entries in stored.items()
-        }
+        journals = {route: records.from_data(it, routes.identify(id, route)) for route, it in stored.items()}
         return cls(id, journals, fold(journals.get("", []), id, ""), signer)
 
 

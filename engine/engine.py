@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -20,7 +21,7 @@ from .conversation import Conversation
 from .execution import Execution, LiveOptions, RunOptions, as_json, check_options, prepare
 from .host import Host
 from .inputs import Input, to_items
-from .posting import load, post
+from .posting import Postbox, load
 from .protocol.errors import Busy, UsageError
 from .protocol.pending import Answer
 from .protocol.signatures import Signer
@@ -33,7 +34,7 @@ from .run import Run
 from .scopes import open_background
 from .starting import ItemKeys
 from .stores.keeper import Keeper, open_keeper
-from .stores.names import check_labels
+from .stores.names import check_labels, check_name
 
 if TYPE_CHECKING:
     from .telemetry import Integration
@@ -44,6 +45,7 @@ OutputT = TypeVar("OutputT", default=str)
 _KEEP_ALL = Replay()
 _STARTS_PER_TICK = 16
 _CLOCK_SLACK = 0.05
+_POSTBOXES = 16
 
 
 @asynccontextmanager
@@ -103,6 +105,7 @@ class Engine:
         self._keeper = keeper
         self._nursery = nursery
         self._starting = trio.Semaphore(_STARTS_PER_TICK)
+        self._postbox = functools.lru_cache(_POSTBOXES)(lambda id: Postbox(self.store, host, id))
         self._is_open = True
 
     async def _prepare(
@@ -236,7 +239,8 @@ class Engine:
             AnswerRefused: An answer is wrong, and nothing was posted.
             UnknownConversation: The store has no such id.
         """
-        await post(self.store, self._host, id, Opening(to_items(input)[0], as_json(answers), key))
+        check_name(id)
+        await self._postbox(id).post(Opening(to_items(input)[0], as_json(answers), key))
 
     async def load(self, id: str) -> Conversation:
         """A stored conversation, live or not, as it will be once its inbox has been taken up."""

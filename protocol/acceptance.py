@@ -1,6 +1,6 @@
 """Decides whether answers may be journaled. The root's ledger alone is enough for that."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from attrs import evolve
 
@@ -25,18 +25,21 @@ def accept(
     now: float,
     signer: Signer | None,
     check: Callable[[Json, JsonObject], None],
+    posted: Mapping[str, Answer] = {},
 ) -> list[Answer]:
     """The answers that are new, each bound to its call. Raises `AnswerRefused` if any one is wrong.
 
     Args:
         check: Raises `InvalidArguments` if a value does not fit a schema.
+        posted: Answers that are in the inbox, by id. They come first.
     """
     accepted: dict[str, Answer] = {}
     for answer in answers:
         pending = _pending_for(answer, ledger)
         if answer.verb == "approve":
             _verify(answer, pending, ledger, signer)
-        if earlier := accepted.get(pending.id) or ledger.answers.get(pending.id):
+        standing = posted if pending.id in ledger.awaited else ledger.answers
+        if earlier := accepted.get(pending.id) or standing.get(pending.id):
             if (earlier.verb, earlier.value) == (answer.verb, answer.value):
                 continue
             state = "has expired" if earlier.verb == "expire" else f"was already answered ({earlier.verb})"

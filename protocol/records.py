@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     import cattrs
 
 VERSION = 1
+_HEAD = b"%d %%08x " % VERSION
+_HEAD_LENGTH = len(_HEAD % 0)
 
 
 @functools.cache
@@ -77,48 +79,55 @@ def to_data(entry: Entry) -> JsonObject:
     return _hooks()[0](entry)
 
 
-def from_data(data: Json, where: str) -> Entry:
+def from_data(data: Iterable[Json], journal: str, first: int = 0) -> list[Entry]:
+    """Raises `InvalidJournal` rather than skip an entry."""
+    structure = _hooks()[1]
+    entries: list[Entry] = []
     try:
-        return _hooks()[1](data, Entry)
+        for each in data:
+            entries.append(structure(each, Entry))
     except Exception as error:
-        raise InvalidJournal(f"{where} is damaged: {type(error).__name__}: {error}") from None
+        why = f"{type(error).__name__}: {error}"
+        raise InvalidJournal(f"{where(first + len(entries), journal)} is damaged: {why:.300}") from None
+    return entries
 
 
 def write(entry: Entry) -> bytes:
     """A record for a store: the format's version, a checksum and the entry."""
     body = jsontext.encode(to_data(entry))
-    return b"%d %08x %b" % (VERSION, zlib.crc32(body), body)
+    return _HEAD % zlib.crc32(body) + body
 
 
-def verify(records: Iterable[bytes], journal: str) -> list[bytes]:
+def verify(records: Iterable[bytes], journal: str, first: int = 0) -> list[bytes]:
     """The entries as JSON text. Raises `InvalidJournal`, naming the journal and the position."""
     bodies: list[bytes] = []
     for record in records:
-        if not isinstance(record, bytes):
-            raise InvalidJournal(f"{_where(len(bodies), journal)} is damaged: it is not bytes")
-        version, _, rest = record.partition(b" ")
-        checksum, _, body = rest.partition(b" ")
-        if version != b"%d" % VERSION:
-            if version.isdigit():
-                raise UnsupportedVersion(int(version[:18]), VERSION, _where(len(bodies), journal))
-            raise InvalidJournal(f"{_where(len(bodies), journal)} is damaged: it has no version")
-        if checksum != b"%08x" % zlib.crc32(body):
-            raise InvalidJournal(f"{_where(len(bodies), journal)} is damaged: its checksum is wrong")
+        body = record[_HEAD_LENGTH:] if isinstance(record, bytes) else b""
+        if not (body and record.startswith(_HEAD % zlib.crc32(body))):
+            raise _fault_in(record, where(first + len(bodies), journal))
         bodies.append(body)
     return bodies
 
 
-def read(records: Iterable[bytes], journal: str) -> list[Entry]:
-    """Raises `InvalidJournal` rather than skip a record."""
-    entries = []
-    for position, body in enumerate(verify(records, journal)):
-        where = _where(position, journal)
-        try:
-            entries.append(from_data(jsontext.decode(body, max_depth=None), where))
-        except ValueError as error:
-            raise InvalidJournal(f"{where} is damaged: {error}") from None
-    return entries
+def _fault_in(record: object, place: str) -> InvalidJournal:
+    if not isinstance(record, bytes):
+        return InvalidJournal(f"{place} is damaged: it is not bytes")
+    version = record.partition(b" ")[0]
+    if not version.isdigit():
+        return InvalidJournal(f"{place} is damaged: it has no version")
+    if int(version[:18]) != VERSION:
+        return UnsupportedVersion(int(version[:18]), VERSION, place)
+    return InvalidJournal(f"{place} is damaged: its checksum is wrong")
 
 
-def _where(position: int, journal: str) -> str:
+def parse(bodies: Iterable[bytes], journal: str, first: int = 0) -> list[Entry]:
+    """The entries of what `verify` gave."""
+    return from_data((jsontext.decode(body, max_depth=None) for body in bodies), journal, first)
+
+
+def read(records: Iterable[bytes], journal: str, first: int = 0) -> list[Entry]:
+    return parse(verify(records, journal, first), journal, first)
+
+
+def where(position: int, journal: str) -> str:
     return f"record {position} of {journal!r}"

@@ -43,14 +43,16 @@ class Stored:
     """A conversation at one moment.
 
     Attributes:
-        letters: The inbox, oldest first. Letters are numbered from 0, so the first is number `taken`.
+        letters: The inbox, oldest first. Letters are numbered from 0, and those before `taken` have left it.
         fence: The number of the latest lease. It grows with each, even across a deletion.
+        length: That of the whole log, however few of its records were asked for.
     """
 
     records: Sequence[Record]
     letters: Sequence[bytes]
     taken: int
     fence: int
+    length: int
 
 
 @frozen
@@ -123,8 +125,16 @@ class Store(Protocol):
         A change that is refused has its error as its outcome, and does not hinder the others.
         """
 
-    async def read(self, id: str, *, route: str | None = None) -> Stored:
-        """A conversation, with every record or those of one journal. Raises `UnknownConversation`."""
+    async def read(
+        self, id: str, *, route: str | None = None, first_record: int = 0, first_letter: int = 0
+    ) -> Stored:
+        """A conversation, or a part of it. Raises `UnknownConversation`.
+
+        Args:
+            route: Leave out the records of other journals.
+            first_record: Leave out those before this position in the log.
+            first_letter: Leave out the letters before this number.
+        """
 
     async def post(self, id: str, number: int, letter: bytes) -> None:
         """Add a letter to the inbox. Raises `UnknownConversation`, or `Busy` if `number` is not the next."""

@@ -78,6 +78,22 @@ async def records_come_back_exactly_and_in_order(store: Store) -> None:
 
 
 @_check
+async def a_reader_can_go_on_from_where_it_stopped(store: Store) -> None:
+    records = [("", b"0"), ("1.0", b"1"), ("", b"2"), ("1.0", b"3")]
+    fence = await _hold(store, "a")
+    for number in range(3):
+        await store.post("a", number, b"letter %d" % number)
+    await _make(store, Append("a", fence, 0, records, taken=1))
+    stored = await store.read("a", first_record=1, first_letter=2)
+    _expect((list(stored.records), list(stored.letters)), (records[1:], [b"letter 2"]))
+    stored = await store.read("a", route="", first_record=1)
+    _expect((list(stored.records), list(stored.letters)), ([records[2]], [b"letter 1", b"letter 2"]))
+    _expect((stored.length, stored.taken, stored.fence), (4, 1, fence))
+    stored = await store.read("a", first_record=9, first_letter=9)
+    _expect((list(stored.records), list(stored.letters)), ([], []))
+
+
+@_check
 async def an_unknown_id_is_refused(store: Store) -> None:
     _expect(await _error_of(store.read("a")), UnknownConversation)
     _expect(await _error_of(store.post("a", 0, b"letter")), UnknownConversation)

@@ -20,11 +20,11 @@ class Journals(MutableMapping[str, list[Entry]]):
             self._encoded.setdefault(route, []).append(record)
         # Damage anywhere must show before a run adds to the log, or acts on an answer.
         for route, journal in self._encoded.items():
-            records.verify(journal, routes.identify(id, route))
+            self._encoded[route] = records.verify(journal, routes.identify(id, route))
 
     def __getitem__(self, route: str) -> list[Entry]:
         if route in self._encoded:
-            self[route] = records.read(self._encoded[route], routes.identify(self._id, route))
+            self[route] = records.parse(self._encoded[route], routes.identify(self._id, route))
         return self._decoded[route]
 
     def __setitem__(self, route: str, entries: list[Entry]) -> None:

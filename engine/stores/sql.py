@@ -60,9 +60,11 @@ class SQLStore(abc.ABC):
     async def commit(self, changes: Sequence[Change]) -> Sequence[Outcome]:
         return await self._do(lambda tables: tables.commit(changes, self.lease), writes=True)
 
-    async def read(self, id: str, *, route: str | None = None) -> Stored:
+    async def read(
+        self, id: str, *, route: str | None = None, first_record: int = 0, first_letter: int = 0
+    ) -> Stored:
         check_name(id)
-        return await self._do(lambda tables: tables.read(id, route), writes=False)
+        return await self._do(lambda tables: tables.read(id, route, first_record, first_letter), writes=False)
 
     async def post(self, id: str, number: int, letter: bytes) -> None:
         await self._do(lambda tables: self._post(tables, id, number, letter), writes=True)

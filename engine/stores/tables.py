@@ -16,7 +16,6 @@ from ..protocol.errors import (
     Busy,
     InvalidJournal,
     LeaseLost,
-    StoreError,
     UnknownConversation,
     UnsupportedVersion,
 )
@@ -116,9 +115,9 @@ class Tables:
                 if change.id in appended:  # It must be given what this very commit has added.
                     self._insert("records", records)
                     records = []
-                outcomes.append(self._acquire(change, row, now, lease))
+                outcomes.append(_or_damage(self._acquire, change, row, now, lease))
             elif isinstance(change, Append):
-                outcomes.append(self._append(change, row, now, lease, records))
+                outcomes.append(_or_damage(self._append, change, row, now, lease, records))
                 appended.add(change.id)
             else:
                 if row and row.fence == change.fence:
@@ -138,10 +137,7 @@ class Tables:
             return Busy(message, retry_after=left)
         # Counting from the clock keeps the numbers growing when an id is deleted and used again.
         fence = max(row.fence + 1, int(now * 1e6))
-        try:
-            stored = Stored(self._records(row), self._letters(row), row.taken, fence)
-        except StoreError as error:
-            return error
+        stored = Stored(self._records(row), self._letters(row), row.taken, fence, row.length)
         row.fence, row.held_until = fence, now + lease
         labels = [(row.id, *label) for label in change.labels.items()]
         self._insert("labels", labels, "ON CONFLICT (id, name) DO UPDATE SET value = excluded.value")
@@ -156,28 +152,24 @@ class Tables:
             return LeaseLost(
                 f"{row.id!r} has {row.length} records, and its runner knows of {change.position}"
             )
+        letters = self._letters(row, change.taken)
         if change.records:
             into += [(row.id, n, *record) for n, record in enumerate(change.records, row.length)]
             row.length, row.updated_at = row.length + len(change.records), now
         if change.taken > row.taken:
             row.taken = change.taken
             self.execute("DELETE FROM terzetto_letters WHERE id = ? AND number < ?", (row.id, row.taken))
-        letters = self._letters(row)
         row.status = change.status or row.status
         row.held_until = 0.0 if change.is_last and not letters else now + lease
         return letters
 
-    def read(self, id: str, route: str | None) -> Stored:
+    def read(self, id: str, route: str | None, first_record: int, first_letter: int) -> Stored:
         found = self.execute(f"SELECT {_COLUMNS} FROM terzetto_conversations WHERE id = ?", (id,))
         if not found:
             raise _unknown(id)
         row = Row(*found[0])
-        if route is None:
-            records = self._records(row)
-        else:
-            query = "SELECT route, record FROM terzetto_records WHERE id = ? AND route = ? ORDER BY position"
-            records = self.execute(query, (id, route))
-        return Stored(records, self._letters(row), row.taken, row.fence)
+        records = self._records(row, route, first_record)
+        return Stored(records, self._letters(row, first_letter), row.taken, row.fence, row.length)
 
     def post(self, id: str, number: int, letter: bytes) -> None:
         row = self._lock([id]).get(id)
@@ -246,23 +238,30 @@ class Tables:
         query = f"SELECT {_COLUMNS} FROM terzetto_conversations"
         return {row[0]: Row(*row) for row in self._for_ids(query, sorted(set(ids)), self._dialect.locking)}
 
-    def _records(self, row: Row) -> list[Record]:
-        if not row.length:
+    def _records(self, row: Row, route: str | None = None, first: int = 0) -> list[Record]:
+        if first >= row.length:
             return []
-        query = "SELECT position, route, record FROM terzetto_records WHERE id = ? ORDER BY position"
-        found = self.execute(query, (row.id,))
-        if len(found) != row.length:
-            gap = next((n for n, record in enumerate(found) if record[0] != n), min(len(found), row.length))
+        query = "SELECT {} FROM terzetto_records WHERE id = ? AND position >= ? {} ORDER BY position"
+        if route is not None:
+            return self.execute(query.format("route, record", "AND route = ?"), (row.id, first, route))
+        found = self.execute(query.format("route, record", ""), (row.id, first))
+        if first + len(found) != row.length:
+            positions = {position for (position,) in self.execute(query.format("position", ""), (row.id, 0))}
+            gap = next(n for n in itertools.count() if n not in positions or n == row.length)
             raise InvalidJournal(
-                f"{row.id!r} has {len(found)} of its {row.length} records: see position {gap}"
+                f"{row.id!r} has {len(positions)} of its {row.length} records: see position {gap}"
             )
-        return [(route, record) for _, route, record in found]
+        return found
 
-    def _letters(self, row: Row) -> list[bytes]:
-        if row.posted == row.taken:
+    def _letters(self, row: Row, first: int = 0) -> list[bytes]:
+        first = max(first, row.taken)
+        if first >= row.posted:
             return []
-        query = "SELECT letter FROM terzetto_letters WHERE id = ? ORDER BY number"
-        return [letter for (letter,) in self.execute(query, (row.id,))]
+        query = "SELECT letter FROM terzetto_letters WHERE id = ? AND number >= ? ORDER BY number"
+        letters = [letter for (letter,) in self.execute(query, (row.id, first))]
+        if first + len(letters) != row.posted:
+            raise InvalidJournal(f"{row.id!r} has {len(letters)} of its {row.posted - first} unread letters")
+        return letters
 
     def _save(self, rows: list[Row], on_conflict: str = _OVERWRITE) -> None:
         self._insert("conversations", [astuple(row, recurse=False) for row in rows], on_conflict)
@@ -283,6 +282,14 @@ class Tables:
         for chunk in _chunks(ids):
             found += self.execute(f"{statement} WHERE id IN {_marks(len(chunk))} {suffix}", chunk)
         return found
+
+
+def _or_damage(make: Callable[..., Outcome], *arguments: object) -> Outcome:
+    """One damaged conversation must not fail a commit that others share. It is found before any write."""
+    try:
+        return make(*arguments)
+    except InvalidJournal as error:
+        return error
 
 
 def _chunks(rows: Sequence[T]) -> Iterator[Sequence[T]]:
