@@ -53,6 +53,10 @@ class Owed(enum.Enum):
     END = enum.auto()
 
 
+def _is_for_budget(halt: e.Halted | None) -> bool:
+    return halt is not None and halt.reason.startswith(BUDGET)
+
+
 class Ledger:
     """The state of one agent's conversation. Only `apply` changes it."""
 
@@ -107,6 +111,7 @@ class Ledger:
         self.params: JsonObject = {}
         self.consumed_choice: str | None = None
         self.halt: e.Halted | None = None
+        self._halt_before: e.Halted | None = None  # The one that a spent budget stands in front of.
         self.verdict: Verdict | None = None
         self.escalating: Verdict | None = None
         self.nudges: dict[str, int] = {}
@@ -192,8 +197,8 @@ class Ledger:
         if entry.fresh:
             self._begin_afresh(entry.key)
             self.wants_reply = bool(self.queued) or self._ends_unanswered()
-        elif self.halt and self.halt.reason.startswith(BUDGET):
-            self.halt = None  # This run has a budget of its own to judge by.
+        elif _is_for_budget(self.halt):
+            self.halt = self._halt_before  # This run has a budget of its own to judge by.
         if self.ended and self.ended.status == "failed":
             self.nudges = {}
         if entry.key is not None:
@@ -213,6 +218,8 @@ class Ledger:
             self.seconds += max(entry.at - self.began.at, 0)
 
     def _halted(self, entry: e.Halted) -> None:
+        if not _is_for_budget(self.halt):
+            self._halt_before = self.halt
         self.halt, self.unreviewed = entry, None
         if entry.notice:
             self.queued.append(Message("user", entry.notice))
@@ -402,7 +409,7 @@ class Ledger:
         step = Step(round.response, tuple([CallResult(state.call, state.outcome) for state in round.calls]))
         self.steps.add(step)
         self.happenings.append(step)
-        if self.halt:
+        if self.halt and not _is_for_budget(self.halt):
             # The model called tools in its final turn. Asking once more could go on for ever.
             self.halt = evolve(self.halt, final=False)
             return

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from terzetto import Agent, Budget, Price, ProviderError, Usage, UsageError, open_engine, tool
+from terzetto import Agent, Budget, Price, ProviderError, Usage, UsageError, open_engine, step_count_is, tool
 from terzetto.testing import Reply, ScriptedModel, call
 from tests.scenes import add, collect, errors, nap, run
 
@@ -101,6 +101,17 @@ async def test_the_clock_stops_a_run_and_a_larger_budget_resumes_it(autojump_clo
     result = await run(model, agent, budget=Budget(seconds=5))
     assert (result.status, result.reason, trio.current_time()) == ("stopped", "budget_seconds", 5)
     assert (await run(model, agent, None, conversation=result.conversation)).text == "ok"
+
+
+@pytest.mark.parametrize("budget", [Budget(requests=1), Budget(tool_calls=1), Budget(tokens=20)])
+@pytest.mark.parametrize(("rounds", "status", "choice"), [(9, "complete", None), (1, "stopped", "none")])
+async def test_a_run_that_ran_out_goes_on_as_it_would_have(budget, rounds, status, choice):
+    model = ScriptedModel([call("add", a=1, b=1), call("add", a=2, b=2)], "ok")
+    agent = Agent("m", tools=[add], stop_when=step_count_is(rounds))
+    stopped = await run(model, agent, budget=budget)
+    assert stopped.reason.startswith("budget_")
+    result = await run(model, agent, None, conversation=stopped.conversation)
+    assert (result.status, result.text, model.requests[1].settings.tool_choice) == (status, "ok", choice)
 
 
 async def test_spend_carries_over_a_pause(autojump_clock):
