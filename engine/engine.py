@@ -70,6 +70,8 @@ async def open_engine(
         telemetry: Integrations that are told what every run does, such as `OpenTelemetry()`.
         intercept: Rewrites every agent of every tree as it is compiled. Test harnesses build on it.
     """
+    if not trio.lowlevel.in_trio_task():
+        raise UsageError("this engine needs trio: on asyncio, use terzetto.aio.open_engine")
     if provider is not None and not hasattr(provider, "connect"):
         raise UsageError(f"{provider!r} is not a provider: pass one from terzetto.providers")
     if store is not None and not hasattr(store, "commit"):

@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import logging
+import threading
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ from mcp_types import ToolListChangedNotification
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
+from ..protocol.errors import UsageError
 from .dial import describe, dial, first_in
 from .endpoints import Endpoint, TransportName
 from .errors import ConnectionFailed, McpError
@@ -61,6 +63,7 @@ class Connection:
         }
         self.is_closed = False
         self._nursery = nursery
+        self._thread = threading.current_thread()
         # A link serves everyone, so it must not inherit the context of the call that happens to open it.
         self._context = contextvars.copy_context()
         self._link: _Link | None = None
@@ -69,8 +72,16 @@ class Connection:
     def is_live(self) -> bool:
         return self._link is not None and not self._link.is_retired
 
+    def check_thread(self) -> None:
+        if threading.current_thread() is not self._thread:
+            raise UsageError(
+                "an MCP server works only on the trio thread that opened it: open one for each engine, "
+                "and call its methods through engine.bridge"
+            )
+
     async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
         """Connect if need be, and send. Raises `McpError`. What may have arrived is never sent again."""
+        self.check_thread()
         try:
             try:
                 return await self._current_link().request(send)

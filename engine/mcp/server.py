@@ -54,6 +54,8 @@ async def open_mcp(
         CacheError: The snapshot is of no use.
         McpError: The tools could not be listed.
     """
+    if not trio.lowlevel.in_trio_task():
+        raise UsageError("open_mcp needs trio: on asyncio, use engine.bridge.aenter(open_mcp(...))")
     endpoint = Http(endpoint) if isinstance(endpoint, str) else endpoint
     offer = offer or Offer()
     known = None if snapshot is None else Snapshot.from_json(snapshot, endpoint)
@@ -164,6 +166,7 @@ class Server:
 
     async def aclose(self) -> None:
         """Close before the end of the block. Calls in flight, and later ones, give error outputs."""
+        self._connection.check_thread()
         self._scope.cancel()
         await self._closed.wait()
 

@@ -17,6 +17,7 @@ from ..extras import require
 from ..protocol import jsontext
 from ..protocol.jsontext import Json
 from ..protocol.usage import Usage
+from ..user_code import on_trio
 from . import records as r
 from .feed import Integration
 from .redaction import Recording
@@ -87,10 +88,11 @@ class OpenTelemetry(Integration):
 
     async def on_event(self, invocation: r.Invocation, record: r.Record) -> None:
         if self._ended:
-            # A limiter of its own, since a stuck exporter must not take a slot that others need.
-            await trio.to_thread.run_sync(
-                self._export, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
-            )
+            await on_trio(self._export_in_thread)
+
+    async def _export_in_thread(self) -> None:
+        # A limiter of its own, since a stuck exporter must not take a slot that others need.
+        await trio.to_thread.run_sync(self._export, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
 
     def _export(self) -> None:
         while True:

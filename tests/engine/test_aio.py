@@ -9,13 +9,10 @@ from terzetto import Agent, Assignment, Context, aio, subagent, tool
 from terzetto.events import CallProgress, Custom, PendingOpened, TaskStarted
 from terzetto.stores import MemoryStore
 from terzetto.testing import Reply, ScriptedModel, call
+from tests.engine.loops import on_asyncio
 from tests.scenes import collect, errors, outputs
 
 user = contextvars.ContextVar("user")
-
-
-def on_asyncio(test):
-    return lambda: asyncio.run(test(), debug=True)
 
 
 @on_asyncio

@@ -13,7 +13,7 @@ def python(code):
 
 
 def test_importing_terzetto_loads_no_extra():
-    modules = "terzetto, terzetto.aio, terzetto.blocking, terzetto.stores, terzetto.testing, terzetto.web"
+    modules = "terzetto, terzetto.aio, terzetto.blocking, terzetto.telemetry, terzetto.testing, terzetto.web"
     finished = python(f"import sys, {modules}; print(sorted(set({EXTRAS}) & sys.modules.keys()))")
 
     assert finished.stdout == "[]\n", finished.stderr
@@ -24,6 +24,8 @@ def test_importing_terzetto_loads_no_extra():
     [
         ("ag-ui", "import terzetto.web.ag_ui"),
         ("mcp", "import terzetto.mcp"),
+        ("otel", "from terzetto.telemetry import OpenTelemetry; OpenTelemetry()"),
+        ("testing", "from terzetto.testing import check"),
         ("postgres", "from terzetto.stores import PostgresStore; PostgresStore('')"),
     ],
 )
