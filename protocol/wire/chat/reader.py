@@ -62,9 +62,12 @@ class _Chunk(msgspec.Struct, gc=False):
 _NO_FUNCTION = _Function()
 _FINISHES: dict[str, FinishReason] = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "length"),
-    "content_filter": "content_filter",
+    "model_context_window_exceeded": "length",
+    **dict.fromkeys(("content_filter", "sensitive"), "content_filter"),
     "refusal": "refusal",
 }
+# What came before one of these is part of an answer, and must not pass for the whole.
+_BREAKDOWNS = ("error", "abort", "aborted", "network_error", "insufficient_system_resource")
 # Chat has no items to number, so its deltas get these indexes, and each call one after them.
 _REASONING, _TEXT, _FIRST_CALL = range(3)
 
@@ -162,8 +165,8 @@ class ChatReader(Reader):
         return [item for item in items if type(item) is not Message or item.content or self._others]
 
     def _take_envelope(self, chunk: _Chunk, payload: bytes) -> None:
-        if chunk.error:
-            error = error_in(jsontext.decode(payload))
+        if chunk.error or (chunk.x_groq and chunk.x_groq.get("error")):
+            error = error_in(jsontext.decode(payload) if chunk.error else chunk.x_groq)
             error.usage = _read_usage(chunk.usage or {})
             raise error
         if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.get("usage")):
@@ -176,8 +179,8 @@ class ChatReader(Reader):
     def _take_finish(self, choice: _Choice) -> None:
         if choice.error:
             raise error_in({"error": choice.error})
-        if choice.finish_reason == "error":
-            reason = choice.native_finish_reason or "no reason given"
+        if choice.finish_reason in _BREAKDOWNS:
+            reason = choice.native_finish_reason or choice.finish_reason
             raise ProviderError(f"the model failed while answering: {reason}", failure="transient")
         # OpenRouter says "tool_calls" of a call that the token limit cut. Only the native reason tells.
         native = _FINISHES.get((choice.native_finish_reason or "").lower())

@@ -91,6 +91,19 @@ def test_an_error_inside_a_success_has_the_servers_words_and_no_status(api):
         assert (error.message, error.status, error.failure) == ("Overloaded", None, "transient")
 
 
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [
+        (chunk("insufficient_system_resource"), "insufficient_system_resource"),
+        (chunk("abort"), "abort"),
+        ({"x_groq": {"error": "over_capacity"}}, "over_capacity"),
+    ],
+)
+def test_an_answer_that_the_server_broke_off_is_not_taken_for_whole(ending, words):
+    error = failure_of("chat", sse(chunk(content="It is"), ending, b"[DONE]"))
+    assert (words in error.message, error.failure) == (True, "transient")
+
+
 def test_lone_surrogates_and_broken_utf8_become_replacement_characters():
     _, response = read(
         "chat", sse(chunk(content="a\ud83d"), chunk("stop", content="@")).replace(b"@", b"\xff")
