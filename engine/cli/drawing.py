@@ -75,7 +75,8 @@ def _below(node: Node, room: int, indent: str, width: int | None) -> Iterator[Te
         yield from _below(child, shares[child], indent + ("   " if is_last else "│  "), width)
     if hidden:
         states = ", ".join(f"{number:,} {state}" for state, number in hidden.most_common())
-        yield Text(f"{indent}└─ {hidden.total():,} more: {states}", "dim")
+        summary = f"more: {states}" if len(hidden) > 1 else f"more {next(iter(hidden))}"
+        yield Text(f"{indent}└─ {hidden.total():,} {summary}", "dim")
 
 
 def _pick(node: Node, room: int) -> list[Node]:

@@ -53,7 +53,7 @@ class Folder:
         if len(data) > MAX_FILE_BYTES:
             raise ToolError(f"larger than {MAX_FILE_BYTES >> 20} MiB")
         text = decoded(data)
-        if "\0" in text or text.count("\ufffd") > len(text) / 4:
+        if text.count("\0") > max(1, len(text) / 100) or text.count("\ufffd") > len(text) / 4:
             raise ToolError("not text in UTF-8, UTF-16 or UTF-32")
         pages = max(-(-len(text) // PAGE_CHARS), 1)
         if not 1 <= page <= pages:
@@ -76,18 +76,18 @@ class Folder:
     def _walk(self) -> Iterator[str]:
         """Links are left out, since whatever they may lead to is listed under its own name."""
         for folder, folders, names in os.walk(self._root):
-            folders[:] = sorted(
-                name for name in folders if not (_is_hidden(name) or _is_generated(folder, name))
-            )
+            folders[:] = sorted(name for name in folders if not _is_left_out(folder, name))
             for name in sorted(names):
                 path = os.path.join(folder, name)
-                if not _is_hidden(name) and os.path.isfile(path) and not os.path.islink(path):
+                if not _is_left_out(folder, name) and os.path.isfile(path) and not os.path.islink(path):
                     yield Path(path).relative_to(self._root).as_posix()
 
 
-def _is_generated(parent: str, name: str) -> bool:
+def _is_left_out(parent: str, name: str) -> bool:
+    """Hidden, or put there by a package installer."""
     return (
-        name in ("__pycache__", "node_modules")
+        _is_hidden(name)
+        or name in ("__pycache__", "node_modules", "package-lock.json", "uv.lock")
         or name.endswith(".egg-info")
         or os.path.exists(os.path.join(parent, name, "pyvenv.cfg"))
     )

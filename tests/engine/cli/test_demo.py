@@ -42,9 +42,10 @@ def test_what_could_not_be_read_is_named_with_the_reason(terzetto, tmp_path):
     (tmp_path / "photo.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
     (tmp_path / "huge.log").write_bytes(b"x" * (MAX_FILE_BYTES + 1))
     (tmp_path / "empty").touch()
+    (tmp_path / "export.txt").write_text("A stray null\0 is no reason")
     os.mkfifo(tmp_path / "pipe")
     answer = terzetto("demo").stdout
-    assert "I read 2 files" in answer
+    assert "I read 3 files" in answer
     assert "huge.log: larger than 2 MiB\n  photo.png: not text" in answer
     assert "unreadable:\n  old.txt" in answer
 
@@ -65,7 +66,7 @@ def test_names_that_look_alike_or_are_not_unicode_are_all_read(terzetto, tmp_pat
 
 
 def test_installed_packages_are_left_out(tmp_path):
-    for name in ("env/pyvenv.cfg", "node_modules/a.js", "a.egg-info/PKG-INFO", "src/env/a.py"):
+    for name in ("env/pyvenv.cfg", "node_modules/a.js", "a.egg-info/PKG-INFO", "src/env/a.py", "b/uv.lock"):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).touch()
     assert Folder(tmp_path, 9).list_files()["files"] == ["src/env/a.py"]

@@ -106,4 +106,4 @@ async def test_calls_are_drawn_in_the_models_order_and_those_yet_to_start_are_co
         with trio.move_on_after(1):
             async for event in run.events():
                 outline.take(event)
-    assert plain(outline)[1:-1] == [*(f"├─ ● nap n={n}" for n in range(11)), "└─ 19 more: 19 queued"]
+    assert plain(outline)[1:-1] == [*(f"├─ ● nap n={n}" for n in range(11)), "└─ 19 more queued"]
