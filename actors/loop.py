@@ -58,6 +58,8 @@ class Loop:
                     self._error, status = error, "failed"
                 finally:
                     seat.mailbox.is_open = False
+                    if self._pool:
+                        self._pool.close()
                     seat.nursery.cancel_scope.cancel()
         finally:
             ended = self._end(status)

@@ -83,7 +83,7 @@ async def run_body(job: Job) -> None:
             except trio.Cancelled:
                 job.post(job.verdict or notices.failure(state.key, "cancelled", notices.NOT_RUN))
                 raise
-    is_observed = seat.tree.broadcaster is not None
+    is_observed = seat.tree.events is not None
     if is_observed:
         seat.publish(CallStarted(state.key, state.call, job.given, tool.source))
     began = trio.current_time() if seat.spec.hooks else 0.0

@@ -34,12 +34,18 @@ class Pool:
             self._scope.cancel()
             self.is_stopping = True
 
+    def close(self) -> None:
+        """Start no more calls. An idle pool then ends without the cost of being cancelled."""
+        self._inbox.is_open = False
+        self._inbox.post([])
+
     async def _run(self, scope: trio.CancelScope) -> None:
         with scope:
             async with trio.open_nursery() as calls:
-                while True:
+                while self._inbox.is_open:
                     for jobs in self._inbox.drain() or await self._inbox.receive():
-                        await self._start(jobs, calls)
+                        if jobs:
+                            await self._start(jobs, calls)
         self._inbox.drain()
         self._scope = None
         if self._line:

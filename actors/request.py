@@ -185,8 +185,8 @@ class _Attempt:
 
     @property
     def wants_wire(self) -> bool:
-        broadcaster = self._seat.tree.broadcaster
-        return broadcaster is not None and broadcaster.replay.wire
+        log = self._seat.tree.events
+        return log is not None and log.replay.wire
 
     def waiting(self, reason: str, seconds: float | None = None) -> None:
         self._seat.publish(Throttled(reason, seconds))
@@ -204,10 +204,10 @@ class _Attempt:
         if self._side_items is not None:
             return
         self._shown += events
-        if broadcaster := self._seat.tree.broadcaster:
-            broadcaster.publish(self._seat.origin, events)
-            if broadcaster.brakes:
-                await broadcaster.hold_back()
+        if log := self._seat.tree.events:
+            log.publish(self._seat.origin, events)
+            if log.brakes:
+                await log.hold_back()
         if self._streaming_calls is not None:
             await self._tell_tools(events, self._streaming_calls)
 

@@ -101,7 +101,7 @@ class Scribe:
         if awaited:
             self._withdraw(awaited)
         self._stopped(state)
-        if not seat.tree.broadcaster:
+        if not seat.tree.events:
             return
         if state.late:
             task_id = seat.ledger.task_id(state)

@@ -89,8 +89,8 @@ class Seat:
             self.tree.writer.write(self.origin.route, position, entry)
 
     def publish(self, *events: Event) -> None:
-        if self.tree.broadcaster:
-            self.tree.broadcaster.publish(self.origin, events)
+        if self.tree.events:
+            self.tree.events.publish(self.origin, events)
 
     def detach(self, work: Callable[[], Awaitable[object]], timeout: float) -> None:
         self.tree.detach(work, timeout)

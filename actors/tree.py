@@ -14,7 +14,7 @@ from ..protocol.entries import Entry
 from ..protocol.jsontext import Json, JsonObject
 from ..protocol.ledger import Ledger
 from ..protocol.signatures import Signer
-from .broadcaster import Broadcaster
+from .event_log import EventLog
 from .spend import Spend
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Tree:
     context: Any = None
     writer: Writer | None = None
     inbox: Inbox | None = None
-    broadcaster: Broadcaster | None = None
+    events: EventLog | None = None
     signer: Signer | None = None
     waits: bool = False
     host: Any = None

@@ -8,7 +8,7 @@ This file lists the public API. It stands on three layers, each importing only f
 """
 
 from . import events, hooks, providers, stores
-from .actors.broadcaster import Replay
+from .actors.event_log import Replay
 from .actors.task_views import TaskHandle, TaskInfo
 from .agent import Agent, Turn
 from .batch import Batch, Mapped

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import trio
 from typing_extensions import TypeVar
 
-from .actors.broadcaster import Replay
+from .actors.event_log import Replay
 from .actors.opening import Opening
 from .actors.spend import Spend
 from .actors.tree import logger
@@ -80,14 +80,17 @@ async def open_engine(
     async with open_background() as services, open_keeper(store) as keeper:
         resources = Resources(services)
         hub = _start_hub(telemetry, services) if telemetry else None
+        host = Host(provider, resources, threads, signer, intercept, hub)
+        services.start_soon(host.broadcaster.run, name="terzetto broadcaster")
         try:
             async with open_background() as spawned:
-                engine = Engine(Host(provider, resources, threads, signer, intercept, hub), keeper, spawned)
+                engine = Engine(host, keeper, spawned)
                 try:
                     yield engine
                 finally:
                     engine._is_open = False
         finally:
+            host.broadcaster.close()
             if hub:
                 hub.close()
             await resources.aclose()

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict
 import trio
 from attrs import evolve
 
-from .actors.broadcaster import Broadcaster, Replay
+from .actors.event_log import Replay
 from .actors.loop import Loop
 from .actors.mailbox import Posted
 from .actors.opening import Opening, check_children
@@ -143,14 +143,14 @@ class Execution:
             now=host.now,
             check=check,
             context=options.get("context"),
-            broadcaster=Broadcaster(replay, host.now) if replay else None,
+            events=host.broadcaster.open_log(replay) if replay else None,
             signer=host.signer,
             waits=options.get("on_pending") == "wait",
             host=host,
             deadline=deadline,
         )
         if host.telemetry and not start.is_over:
-            host.telemetry.watch(self.tree)
+            host.telemetry.watch(self.tree, host.broadcaster)
         self.seat = Seat(self.tree, spec)
         ledger = self.seat.ledger
         if ledger.awaited or self._opening.answers:
@@ -170,25 +170,20 @@ class Execution:
         acceptance.accept(self._opening.answers, ledger, now=tree.now(), signer=tree.signer, check=check)
 
     async def run(self) -> None:
-        broadcaster = self.tree.broadcaster
         try:
-            async with trio.open_nursery() as nursery:
-                if broadcaster:
-                    nursery.start_soon(broadcaster.run, name="terzetto broadcaster")
-                try:
-                    if self._is_over:
-                        self._retell()
-                    else:
-                        await self._run_tree()
-                finally:
-                    if self._lease:
-                        await self._lease.release()
-                    self._sum_up()
-                    if broadcaster:
-                        broadcaster.close()
+            if self._is_over:
+                self._retell()
+            else:
+                await self._run_tree()
             return
         except BaseExceptionGroup as group:
             raised = bare(group)
+        finally:
+            if self._lease:
+                await self._lease.release()
+            self._sum_up()
+            if self.tree.events:
+                self.tree.events.close()
         raise raised
 
     async def _run_tree(self) -> None:

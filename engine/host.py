@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from .actors import children
+from .actors.broadcaster import Broadcaster
 from .actors.job import Job
 from .actors.request import require_price
 from .agent import Agent
@@ -44,6 +45,7 @@ class Host:
         self._connect: Callable[..., Model] = functools.lru_cache(1024)(lambda it: it.connect(resources))
         self._epoch = time.time() - trio.current_time()
         self.threads = trio.CapacityLimiter(threads)
+        self.broadcaster = Broadcaster(self.now)
         self.signer = signer
         self.telemetry = telemetry
 

@@ -35,10 +35,10 @@ class Run(Generic[OutputT]):
     """
 
     def __init__(self, execution: Execution) -> None:
-        assert execution.tree.broadcaster
+        assert execution.tree.events
         self._execution = execution
         self._tree = execution.tree
-        self._broadcaster = execution.tree.broadcaster
+        self._log = execution.tree.events
         self._ended = trio.Event()
         self._replied: trio.Event | None = None
         self._reply: Result[OutputT] | None = None
@@ -108,7 +108,7 @@ class Run(Generic[OutputT]):
     # Views.
 
     def _view(self, read: views.Reader, after: int | None = None) -> View[Any]:
-        return View(self._broadcaster.subscribe(after), read, self._raise_error)
+        return View(self._log.subscribe(after), read, self._raise_error)
 
     def events(self, *, after: int | None = None) -> View[ev.Event]:
         """Every event of the tree, or those after a sequence number. Raises `Lagged` rather than skip any."""
@@ -117,12 +117,12 @@ class Run(Generic[OutputT]):
     @asynccontextmanager
     async def backpressure(self, lag: int = 1000) -> AsyncIterator[View[ev.Event]]:
         """Like `events`, but inside the block model streams wait while the reader is `lag` events behind."""
-        cursor = self._broadcaster.subscribe()
-        self._broadcaster.brakes[cursor] = lag
+        cursor = self._log.subscribe()
+        self._log.brakes[cursor] = lag
         try:
             yield View(cursor, lambda batch: batch, self._raise_error)
         finally:
-            self._broadcaster.release_brake(cursor)
+            self._log.release_brake(cursor)
 
     def text(self) -> View[str]:
         """The text of each response, in pieces. Raises `Retracted` if some came from a failed attempt."""

@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 from attrs import evolve, frozen
 
-from .actors.broadcaster import Cursor
+from .actors.event_log import Cursor
 from .protocol import events as ev
 from .protocol.errors import Retracted
 from .protocol.events import Event

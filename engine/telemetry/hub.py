@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import trio
 
-from ..actors.broadcaster import Broadcaster, Replay
+from ..actors.broadcaster import Broadcaster
+from ..actors.event_log import Replay
 from ..actors.tree import Tree
 from ..protocol.errors import UsageError
 from .feed import Feed, Integration
@@ -24,9 +25,9 @@ class Hub:
         for feed in self._feeds:
             nursery.start_soon(feed.run, name="terzetto telemetry")
 
-    def watch(self, tree: Tree) -> None:
-        tree.broadcaster = tree.broadcaster or Broadcaster(_NO_LOG, tree.now)
-        tree.broadcaster.taps = [Recorder(feed, tree) for feed in self._feeds]
+    def watch(self, tree: Tree, broadcaster: Broadcaster) -> None:
+        tree.events = tree.events or broadcaster.open_log(_NO_LOG)
+        tree.events.taps = [Recorder(feed, tree) for feed in self._feeds]
 
     def close(self) -> None:
         for feed in self._feeds:

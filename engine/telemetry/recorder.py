@@ -1,6 +1,6 @@
 """Turns the events of one tree into the records of one integration.
 
-It is a tap on the broadcaster and not a cursor: it needs the task in which an event happens, and
+It is a tap on the event log and not a cursor: it needs the task in which an event happens, and
 the agent as it is at that moment.
 """
 

@@ -88,7 +88,7 @@ async def test_a_stalled_subscriber_gets_an_error_and_holds_nobody_up(autojump_c
         assert [event.seq for event in seen] == list(range(1, len(seen) + 1))
         with pytest.raises(Lagged):
             await anext(stalled)
-        assert len(live._broadcaster._log) < 400
+        assert len(live._log._events) < 400
 
 
 async def test_a_log_can_keep_only_what_is_unread(autojump_clock):
