@@ -11,7 +11,7 @@ from ..protocol.errors import ChildPaused, InvalidJournal, ToolError
 from ..protocol.events import Origin
 from ..protocol.fingerprint import fingerprint
 from ..protocol.items import Item, Message
-from ..protocol.ledger import Ledger
+from ..protocol.ledger import BUDGET, Ledger
 from ..protocol.spec import AgentSpec
 from ..protocol.usage import NO_USAGE
 from .gate import Waits
@@ -90,16 +90,17 @@ class Child:
 
 
 async def run_subagent(job: Job, spec: AgentSpec, items: tuple[Item, ...]) -> ChildEnd:
-    """The body of a subagent tool. If the child pauses, the call waits with no task and no slot."""
+    """A subagent tool's body. If the child pauses or runs out of budget, it waits with no task or slot."""
     child = Child(job, spec, job.state.key)
     while True:
         end = await child.run(items)
         if not child.has_mail:
             break
     job.is_over, job.children = True, None
-    if end.ended.status == "paused":
+    unfunded = end.ended.reason if (end.ended.reason or "").startswith(BUDGET) else None
+    if end.ended.status == "paused" or unfunded:
         job.is_suspended = True
-        job.post(Suspended(job.state.key, len(job.state.mail or ())))
+        job.post(Suspended(job.state.key, len(job.state.mail or ()), unfunded))
         raise Waits
     return end
 

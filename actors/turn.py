@@ -119,7 +119,13 @@ class Turns:
         """Nothing is owed. Object to the final answer, if it will not do or a hook wants more."""
         seat, ledger, spec = self._seat, self._seat.ledger, self._seat.spec
         response = ledger.response
-        if response is None or ledger.silenced or ledger.interrupted or ledger.is_cut_short:
+        if (
+            response is None
+            or ledger.silenced
+            or ledger.unfunded
+            or ledger.interrupted
+            or ledger.is_cut_short
+        ):
             return
         if not response.items and not (ledger.nudges.get("empty") and spec.allow_empty):
             if not (ledger.steps and spec.allow_empty):

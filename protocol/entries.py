@@ -184,10 +184,14 @@ class Joined:
 
 @frozen
 class Suspended:
-    """A subagent has only pendings left, having read the first `seen` pieces of its mail."""
+    """A subagent has only pendings left, having read the first `seen` pieces of its mail.
+
+    With a `reason` it has run out of budget instead, and waits for the next run.
+    """
 
     key: str
     seen: int
+    reason: str | None = None
 
 
 @frozen

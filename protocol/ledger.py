@@ -85,6 +85,7 @@ class Ledger:
         self.open: dict[str, CallState] = {}
         self.ready: dict[str, CallState] = {}  # Those that became able to go on; the loop takes them.
         self.busy: set[str] = set()  # Those that need nothing from outside.
+        self.unfunded: dict[str, str] = {}  # Subagents among those that this run cannot pay for, and why.
         self.tasks: dict[str, CallState] = {}
         self.children: dict[str, Usage] = {}
         self.unjoined: set[str] = set()
@@ -129,11 +130,13 @@ class Ledger:
         self.position += 1
 
     def owed(self) -> Owed:
-        if self.round is None and not self.silenced:
-            if self.wants_reply:
-                return Owed.REQUEST
-            if self.has_results:
-                return Owed.GATHER if self.busy else Owed.REQUEST
+        may_ask = self.round is None and not self.silenced
+        if may_ask and self.wants_reply:
+            return Owed.REQUEST
+        if self.unfunded and self.busy <= self.unfunded.keys():
+            return Owed.PAUSE if self.awaited else Owed.END
+        if may_ask and self.has_results:
+            return Owed.GATHER if self.busy else Owed.REQUEST
         if self.busy:
             return Owed.WAIT
         return Owed.PAUSE if self.open else Owed.END
@@ -148,6 +151,8 @@ class Ledger:
         """Why a run that ends now is not complete."""
         if self.silenced:
             return self.halt.reason if self.halt else None
+        if self.unfunded:
+            return next(iter(self.unfunded.values()))
         if self.interrupted:
             return "interrupted"
         if self.response and self.is_cut_short:
@@ -206,6 +211,7 @@ class Ledger:
             self.key = entry.key
         self.signer = entry.signer or self.signer
         self.began, self.ended, self.asked_since_began = entry, None, False
+        self.unfunded = {}
         self.ready = {key: state for key, state in self.open.items() if key in self.busy}
 
     def _ends_unanswered(self) -> bool:
@@ -386,6 +392,7 @@ class Ledger:
         state.outcome, state.mail = entry, None
         self.busy.discard(entry.key)
         self.ready.pop(entry.key, None)
+        self.unfunded.pop(entry.key, None)
         if state.pending or state.below:
             self._withdrawn(e.Withdrawn(self.awaited_by(state)))
         if state.late:
@@ -485,6 +492,9 @@ class Ledger:
         self._reconsider(state)
 
     def _suspended(self, entry: e.Suspended) -> None:
+        if entry.reason:
+            self.unfunded[entry.key] = entry.reason
+            return
         state = self.open[entry.key]
         state.suspended = len(state.mail or ()) <= entry.seen
         self.busy.discard(entry.key)

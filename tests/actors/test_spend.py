@@ -3,8 +3,20 @@
 import pytest
 import trio
 
-from terzetto import Agent, Budget, Price, ProviderError, Usage, UsageError, open_engine, step_count_is, tool
+from terzetto import (
+    Agent,
+    Budget,
+    Conversation,
+    Price,
+    ProviderError,
+    Usage,
+    UsageError,
+    open_engine,
+    step_count_is,
+    tool,
+)
 from terzetto.testing import Reply, ScriptedModel, call
+from tests.playing import late, outputs
 from tests.scenes import add, collect, errors, nap, run
 
 child = Agent("child", name="child", tools=[add])
@@ -112,6 +124,47 @@ async def test_a_run_that_ran_out_goes_on_as_it_would_have(budget, rounds, statu
     assert stopped.reason.startswith("budget_")
     result = await run(model, agent, None, conversation=stopped.conversation)
     assert (result.status, result.text, model.requests[1].settings.tool_choice) == (status, "ok", choice)
+
+
+@pytest.mark.parametrize("lifecycle", ["background", "sync"])
+@pytest.mark.parametrize(
+    "budgets",
+    [
+        [Budget(requests=n) for n in (1, 4, 9)],
+        [Budget(tokens=n) for n in (600, 3000)],
+        [Budget(tool_calls=7)],
+    ],
+    ids=["requests", "tokens", "calls"],
+)
+async def test_subagents_that_ran_out_resume_in_place_at_any_depth(lifecycle, budgets, autojump_clock):
+    middle = Agent("middle", name="middle", tools=[child.as_tool(lifecycle=lifecycle)])
+    root = Agent("root", tools=[middle.as_tool(lifecycle=lifecycle)])
+
+    def step(request):
+        is_first, name = len(request.items) == 1, request.settings.model
+        if name == "child":
+            return looping(request) if len(request.items) < 5 else "found"
+        if is_first:
+            return call("middle", prompt="go") if name == "root" else [call("child", prompt="go")] * 3
+        results = [each.get("result") for each in late(request)] or outputs(request)
+        return "waiting" if "pending" in results[0] else "+".join(results)
+
+    model, options = ScriptedModel(otherwise=step), {"input": "go"}
+    for budget in budgets:
+        stopped = await run(model, root, budget=budget, **options)
+        assert (stopped.status, stopped.reason[:7]) == ("stopped", "budget_")
+        saved = Conversation.from_json(stopped.conversation.to_json(), trusted=True)
+        options = {"input": None, "conversation": saved}
+    result = await run(model, root, **options)
+    assert (result.status, result.text) == ("complete", "found+found+found")
+    assert [request.settings.model for request in model.requests].count("child") == 9
+    assert result.conversation.usage.requests == len(model.requests)
+
+
+async def test_new_input_after_a_spent_budget_gives_up_on_the_subagents(autojump_clock):
+    stopped = await run(model := family(2), parent, budget=Budget(requests=4))
+    result = await run(model, parent, "never mind", conversation=stopped.conversation)
+    assert ([each["status"] for each in late(result)], result.usage.requests) == (["cancelled"] * 2, 1)
 
 
 async def test_spend_carries_over_a_pause(autojump_clock):
