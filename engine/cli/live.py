@@ -27,6 +27,7 @@ class LiveScreen(Screen):
 
     def frame(self) -> Group:
         width, height = self._console.size
+        width = max(width - 3, 1)  # An echoed ^C that wrapped would leave a stale line behind.
         # The line that the cursor rests on must not scroll the top away.
         tree = draw(self.outline, min(height // 2 if self._pieces else height - 2, _MOST_ROWS), width)
         room = height - len(tree) - 2

@@ -7,7 +7,7 @@ import msgspec
 from ... import jsontext
 from ...events import ArgumentsDelta, ArgumentsStarted, ReasoningDelta, TextDelta
 from ...items import Item, Message
-from ...jsontext import JsonObject
+from ...jsontext import Json, JsonObject
 from ...model import FinishReason
 from ...usage import Usage
 from ..failures import error_in
@@ -38,11 +38,12 @@ _FINISHES: dict[str, FinishReason] = {
 
 
 class _Block:
-    __slots__ = ("data", "kind", "pieces")
+    __slots__ = ("citations", "data", "kind", "pieces")
 
     def __init__(self, data: JsonObject) -> None:
         self.data = data
         self.kind = string(data.get("type"))
+        self.citations: list[Json] = []
         self.pieces: dict[str, list[str]] = {"text": []} if self.kind == "text" else {}
 
     def add(self, field: str, piece: str) -> None:
@@ -50,6 +51,8 @@ class _Block:
 
     def whole(self) -> JsonObject:
         data = dict(self.data)
+        if self.citations:
+            data["citations"] = [*mappings(data.get("citations")), *self.citations]
         for field, pieces in self.pieces.items():
             text = "".join(pieces)
             if field != "input":
@@ -153,7 +156,7 @@ class MessagesReader(Reader):
             # Signatures, citations, compactions, and whatever comes next.
             for field, value in jsontext.decode(payload)["delta"].items():
                 if field == "citation":
-                    block.data["citations"] = [*mappings(block.data.get("citations")), value]
+                    block.citations.append(value)
                 elif field != "type" and type(value) is str:
                     block.add(field, value)
                 elif field != "type" and value is not None:
