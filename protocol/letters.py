@@ -21,7 +21,8 @@ class Letter:
 
     @classmethod
     def read(cls, data: bytes, conversation_id: str) -> "Letter":
-        found = records.read(data.split(b"\n"), f"{conversation_id} (inbox)")
+        lines = data.split(b"\n") if isinstance(data, bytes) else [data]
+        found = records.read(lines, f"{conversation_id} (inbox)")
         entries = tuple(entry for entry in found if isinstance(entry, Answered | Input))
         if len(entries) < len(found):
             raise InvalidJournal(f"a letter to {conversation_id!r} holds more than answers and input")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, MutableMapping
 
 from ..protocol import records, routes
 from ..protocol.entries import Entry
+from ..protocol.errors import InvalidJournal
 from ..protocol.store import Record
 
 
@@ -20,6 +21,8 @@ class Journals(MutableMapping[str, list[Entry]]):
             self._encoded.setdefault(route, []).append(record)
         # Damage anywhere must show before a run adds to the log, or acts on an answer.
         for route, journal in self._encoded.items():
+            if not isinstance(route, str):
+                raise InvalidJournal(f"a record of {id!r} is damaged: its route is {route!r:.80}")
             self._encoded[route] = records.verify(journal, routes.identify(id, route))
 
     def __getitem__(self, route: str) -> list[Entry]:

@@ -77,6 +77,21 @@ class Row:
     def is_blank(self) -> bool:
         return not (self.length or self.posted or self.held_until)
 
+    @property
+    def is_sound(self) -> bool:
+        """SQLite keeps whatever it is given, in any column."""
+        counts = (self.fence, self.length, self.posted, self.taken)
+        return (
+            all(type(count) is int and 0 <= count < 2**62 for count in counts)
+            and type(self.created_at) is type(self.updated_at) is type(self.held_until) is float
+            and self.taken <= self.posted
+        )
+
+    def checked(self) -> Row:
+        if not self.is_sound:
+            raise _damaged(self.id)
+        return self
+
 
 _COLUMNS = ", ".join(column.name for column in fields(Row))
 _OVERWRITE = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(
@@ -105,13 +120,16 @@ class Tables:
         new = {it.id: Row(it.id, it.parent, now, now) for it in changes if type(it) is Acquire and it.create}
         self._save([new[id] for id in sorted(new)], "ON CONFLICT DO NOTHING")
         rows = self._lock([change.id for change in changes])
+        damaged = {id: rows.pop(id) for id, row in list(rows.items()) if not row.is_sound}
         now = self._now()  # The locks may have taken a while.
         records: list[tuple[str, int, str, bytes]] = []
         appended: set[str] = set()
         outcomes: list[Outcome] = []
         for change in changes:
             row = rows.get(change.id)
-            if isinstance(change, Acquire):
+            if change.id in damaged:
+                outcomes.append(_damaged(change.id))
+            elif isinstance(change, Acquire):
                 if change.id in appended:  # It must be given what this very commit has added.
                     self._insert("records", records)
                     records = []
@@ -167,7 +185,7 @@ class Tables:
         found = self.execute(f"SELECT {_COLUMNS} FROM terzetto_conversations WHERE id = ?", (id,))
         if not found:
             raise _unknown(id)
-        row = Row(*found[0])
+        row = Row(*found[0]).checked()
         records = self._records(row, route, first_record)
         return Stored(records, self._letters(row, first_letter), row.taken, row.fence, row.length)
 
@@ -175,7 +193,7 @@ class Tables:
         row = self._lock([id]).get(id)
         if row is None:
             raise _unknown(id)
-        if number != row.posted:
+        if number != row.checked().posted:
             raise Busy(f"another letter reached {id!r} first")
         row.posted, row.updated_at = number + 1, self._now()
         self._insert("letters", [(id, number, letter)])
@@ -200,7 +218,7 @@ class Tables:
         if limit is not None:
             query += " LIMIT ?"
             values.append(limit)
-        rows = [Row(*row) for row in self.execute(query, values)]
+        rows = [Row(*row).checked() for row in self.execute(query, values)]
         labelled: dict[str, dict[str, str]] = {row.id: {} for row in rows}
         for id, name, value in self._for_ids("SELECT id, name, value FROM terzetto_labels", list(labelled)):
             labelled[id][name] = value
@@ -298,6 +316,10 @@ def _chunks(rows: Sequence[T]) -> Iterator[Sequence[T]]:
 
 def _marks(count: int) -> str:
     return f"({','.join('?' * count)})"
+
+
+def _damaged(id: str) -> InvalidJournal:
+    return InvalidJournal(f"the row of {id!r} in terzetto_conversations is damaged")
 
 
 def _unknown(id: str) -> UnknownConversation:
