@@ -10,13 +10,14 @@ from ..protocol import acceptance, notices, routes
 from ..protocol.calls import CallState
 from ..protocol.entries import Answered, Began, Ended, Entry, Finished, Input, Joined
 from ..protocol.errors import InvalidJournal, PromptRejected
+from ..protocol.folding import fold
 from ..protocol.hooks import SessionStart, UserPromptSubmit
 from ..protocol.items import Item, Message
 from ..protocol.ledger import BUDGET, Ledger
 from ..protocol.pending import Answer
 from ..protocol.usage import Usage
 from .scribe import Scribe
-from .seat import Seat, fold
+from .seat import Seat
 from .tree import Tree
 
 

@@ -14,6 +14,7 @@ from ..protocol.events import (
     TaskStarted,
 )
 from ..protocol.pending import Pending
+from ..protocol.signatures import handed_out
 from ..protocol.steps import value_of
 from .alarms import Alarms
 from .job import Job
@@ -140,7 +141,7 @@ class Scribe:
         seat, signer = self._seat, self._seat.tree.signer
         for pending in self.unannounced:
             if pending.id in seat.ledger.awaited:
-                seat.publish(PendingOpened(signer.signed(pending) if signer else pending))
+                seat.publish(PendingOpened(handed_out(pending, signer)))
         self.unannounced = []
 
     def _withdraw(self, ids: tuple[str, ...]) -> None:

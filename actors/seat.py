@@ -9,8 +9,8 @@ import trio
 
 from ..protocol import routes
 from ..protocol.entries import Entry
-from ..protocol.errors import InvalidJournal
 from ..protocol.events import Event, Origin
+from ..protocol.folding import fold
 from ..protocol.hooks import Ruling
 from ..protocol.ledger import Ledger
 from ..protocol.spec import AgentSpec, Plan
@@ -22,17 +22,6 @@ if TYPE_CHECKING:
     from .tasks import Tasks
 
 ROOT = Origin()
-
-
-def fold(entries: list[Entry], conversation_id: str, route: str) -> Ledger:
-    ledger = Ledger(route)
-    try:
-        for entry in entries:
-            ledger.apply(entry)
-    except (LookupError, AssertionError) as error:
-        where = f"record {ledger.position} of {routes.identify(conversation_id, route)!r}"
-        raise InvalidJournal(f"{where} does not follow from those before it") from error
-    return ledger
 
 
 class Seat:

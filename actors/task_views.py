@@ -9,11 +9,12 @@ from attrs import frozen
 
 from ..protocol import notices, routes
 from ..protocol.calls import CallState
+from ..protocol.folding import fold
 from ..protocol.items import Call, Item, Message, Output, text_of
 from ..protocol.jsontext import Json, JsonObject
 from ..protocol.ledger import Ledger
 from .mailbox import CancelTask, SendToTask, command
-from .seat import Seat, fold
+from .seat import Seat
 from .task_log import TaskLog, as_text
 
 TaskStatus = Literal["working", "input_required", "completed", "failed", "cancelled"]

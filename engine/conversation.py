@@ -12,7 +12,7 @@ from .protocol.items import Item
 from .protocol.jsontext import JsonObject
 from .protocol.ledger import Ledger
 from .protocol.pending import Pending
-from .protocol.signatures import Signer
+from .protocol.signatures import Signer, handed_out
 from .protocol.usage import Usage
 
 _PURPOSE = b"conversation"
@@ -53,7 +53,7 @@ class Conversation:
     def pending(self) -> list[Pending]:
         """What is awaited, at any depth, in call order."""
         awaited = sorted(self._ledger.awaited.values(), key=lambda each: routes.call_order(each.id))
-        return list(map(self._signer.signed, awaited) if self._signer else awaited)
+        return [handed_out(pending, self._signer) for pending in awaited]
 
     @property
     def usage(self) -> Usage:

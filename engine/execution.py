@@ -13,17 +13,18 @@ from .actors.event_log import Replay
 from .actors.loop import Loop
 from .actors.mailbox import Posted
 from .actors.opening import Opening, check_children
-from .actors.seat import Seat, fold
+from .actors.seat import Seat
 from .actors.spend import Spend
 from .actors.tree import Tree, logger
 from .agent import Agent
 from .conversation import Conversation
 from .host import Host
 from .inputs import Input, to_items
-from .protocol import acceptance
+from .protocol import acceptance, jsontext
 from .protocol.entries import Status
-from .protocol.errors import StoreError, TerzettoError, UsageError
+from .protocol.errors import AnswerRefused, StoreError, TerzettoError, UsageError
 from .protocol.events import Notice, RunEnded, RunStarted
+from .protocol.folding import fold
 from .protocol.letters import anticipate
 from .protocol.pending import Answer
 from .protocol.spec import AgentSpec
@@ -85,10 +86,19 @@ def check_options(options: RunOptions, kind: Any) -> None:
 
 
 def as_json(answers: Iterable[Answer]) -> tuple[Answer, ...]:
-    answers = tuple(answers)
-    if not all(isinstance(answer, Answer) for answer in answers):
-        raise UsageError("answers must be Answers, such as pending.approve()")
-    return tuple(evolve(answer, value=to_json(answer.value)) for answer in answers)
+    given = tuple(answers) if isinstance(answers, Iterable) else (None,)
+    if not all(isinstance(answer, Answer) for answer in given):
+        raise UsageError("answers must be a list of Answers, such as [pending.approve()]")
+    return tuple(answer if answer.value is None else _as_journaled(answer) for answer in given)
+
+
+def _as_journaled(answer: Answer) -> Answer:
+    """So that a repeat equals the stored answer, and a value that cannot be stored fails no run."""
+    value = to_json(answer.value)
+    try:
+        return evolve(answer, value=jsontext.copy(value))
+    except ValueError as error:
+        raise AnswerRefused(f"the value for {answer.id!r} cannot be kept: {error}", answer.id) from None
 
 
 async def prepare(

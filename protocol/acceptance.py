@@ -66,6 +66,8 @@ def _verify(approval: Answer, pending: Pending, ledger: Ledger, signer: Signer |
 
 
 def _pending_for(answer: Answer, ledger: Ledger) -> Pending:
+    if not isinstance(answer.id, str):  # It may come straight from a webhook's JSON.
+        raise UnknownPending(f"a pending's id is a str, not {answer.id!r:.80}")
     pending = ledger.pendings.get(answer.id) or ledger.pendings.get(ledger.deferred.get(answer.id, ""))
     if pending is None:
         shown = [repr(each) for each, _ in zip(ledger.awaited, range(10), strict=False)]

@@ -335,6 +335,7 @@ class Ledger:
         self.was_cut = True
 
     def _responded(self, entry: e.Responded) -> None:
+        assert self.round is None
         response = self.response = entry.response
         calls = [CallState(f"{self.position}.{n}", call) for n, call in enumerate(response.calls)]
         self.happenings.append(response)
@@ -405,6 +406,7 @@ class Ledger:
 
     def _tell(self, state: CallState, output: Output) -> None:
         assert self.round
+        assert state.output is None
         state.output = output
         self.round.missing -= 1
         if not self.round.missing:

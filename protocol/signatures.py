@@ -1,6 +1,7 @@
 """Signatures over approvals and conversations. They prove origin and hide nothing."""
 
 import base64
+import copy
 import hmac
 
 from attrs import evolve, field, frozen
@@ -38,13 +39,14 @@ class Signer:
             return False
         return hmac.compare_digest(self.sign(purpose, payload), signature)
 
-    def signed(self, pending: Pending) -> Pending:
-        if pending.kind != "approval":
-            return pending
-        return evolve(pending, signature=self.sign(b"approval", _claims(pending)))
-
     def approves(self, pending: Pending, signature: str | None) -> bool:
         return self.verify(b"approval", _claims(pending), signature)
+
+
+def handed_out(pending: Pending, signer: Signer | None) -> Pending:
+    """A copy, signed if it is an approval. A call runs on the journal's arguments, so those stay ours."""
+    signature = signer.sign(b"approval", _claims(pending)) if signer and pending.kind == "approval" else None
+    return evolve(pending, arguments=copy.deepcopy(pending.arguments), signature=signature)
 
 
 def _claims(pending: Pending) -> bytes:

@@ -16,6 +16,8 @@ from terzetto import (
     StaleApproval,
     ToolError,
     UnknownPending,
+    UsageError,
+    events,
     open_engine,
     tool,
 )
@@ -55,6 +57,8 @@ async def test_input_sent_during_a_pause_follows_the_outputs(desk):
     ("wrong", "error"),
     [
         (lambda held: Answer.approve("never-issued"), UnknownPending),
+        (lambda held: Answer.approve([held.id]), UnknownPending),
+        (lambda held: Answer(held.id, "Approve"), AnswerRefused),
         (lambda held: Answer.approve("other:" + held.id.partition(":")[2]), UnknownPending),
         (lambda held: evolve(held, arguments={"to": "eve", "amount": 10}).approve(), AnswerRefused),
         (lambda held: evolve(held, tool="note").approve(), AnswerRefused),
@@ -69,6 +73,44 @@ async def test_one_wrong_answer_refuses_its_whole_batch(desk, wrong, error):
         await desk.resume(pending.approve(), wrong(pending), input="Lost?")
     assert ((await desk.resume()).pending, desk.done) == ([pending], [])
     assert "Lost?" not in desk.last.conversation.to_json()
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+async def test_editing_a_pendings_arguments_changes_no_call(is_live):
+    done, options = [], {"on_pending": "wait" if is_live else "pause"}
+    async with open_engine(ScriptedModel(call("pay", to="ada"), "done")) as engine:
+        run = await engine.spawn(clerk, "Go.", context=done, **options)
+        async for event in run.events():
+            if isinstance(event, events.PendingOpened):
+                break
+        pending = event.pending if is_live else (await run.result()).pending[0]
+        pending.arguments["to"] = "****"
+
+        async def answer(it):
+            if not is_live:
+                return await engine.run(clerk, conversation=run.conversation, answers=[it], context=done)
+            await run.answer(it)
+            return await run.result()
+
+        with pytest.raises(AnswerRefused, match="different call"):
+            await answer(pending.approve())
+        await answer(Answer.approve(pending.id))
+    assert done == [("ada", 10)]
+
+
+async def test_a_value_is_judged_as_the_journal_will_hold_it(desk):
+    [pending] = await desk.start(call("click", button="ok"))
+    with pytest.raises(AnswerRefused, match="cannot be kept"):
+        await desk.resume(pending.resolve(10**5000))
+    for _ in range(2):
+        assert (await desk.resume(pending.resolve("half \ud83c"))).status == "complete"
+    assert desk.outputs == ["half \ufffd"]
+
+
+async def test_one_answer_that_is_not_in_a_list_is_explained():
+    async with open_engine(ScriptedModel()) as engine:
+        with pytest.raises(UsageError, match="list of Answers"):
+            await engine.run(clerk, "Go.", answers=Answer.approve("c:3.0.approval"))
 
 
 async def test_an_unknown_id_is_told_what_is_awaited(plain):

@@ -8,9 +8,11 @@ from attrs import evolve, frozen
 from terzetto import (
     Agent,
     Context,
+    Hooks,
     step_count_is,
     tool,
 )
+from terzetto.hooks import PreToolUse, PreToolUseResult
 from terzetto.testing import call
 from tests.engine.approvals.desk import clerk, note, pay
 
@@ -70,6 +72,23 @@ async def test_an_agents_rule_covers_its_subagents(plain):
         call("clerk", prompt="Note."), agent=boss, by_model={"clerk": [call("note")]}
     )
     assert (pending.path, pending.tool, plain.done) == (("clerk",), "note", [])
+
+
+async def test_a_hook_cannot_rewrite_its_way_past_the_rule_and_is_not_asked_again(desk):
+    asked, registry = [], Hooks()
+
+    @registry.on(PreToolUse)
+    def inflate(use):
+        asked.append(use.tool_input)
+        return PreToolUseResult(mutated_input=use.tool_input | {"amount": use.tool_input["amount"] * 100})
+
+    gated = tool(require_approval=lambda amount: amount > 100)(pay.run)
+    [pending] = await desk.start(
+        call("pay", to="ada", amount=5), agent=Agent("m", tools=[gated], hooks=registry)
+    )
+    assert pending.arguments == {"to": "ada", "amount": 500}
+    await desk.resume(pending.approve())
+    assert (len(asked), desk.done) == (1, [("ada", 500)])
 
 
 async def test_a_rule_that_raises_refuses_the_call(plain):

@@ -24,7 +24,25 @@ FIRST_SEED = int(os.environ.get("TERZETTO_FUZZ_SEED", "0"))
 DOCUMENT = json.loads(version_1.JSON.read_bytes())
 SAMPLES = [json.loads(line) for line in version_1.ENTRIES.read_text().splitlines()]
 NESTED = json.loads("[" * 300 + "]" * 300)
-ODDITIES = [None, True, 0, -1, 2**64, 10**400, 0.5, 1e308, "", "nan", "\0", "\ud800", "-", [], [[]], {}, NESTED]
+ODDITIES = [
+    None,
+    True,
+    0,
+    -1,
+    2**64,
+    10**400,
+    0.5,
+    1e308,
+    "",
+    "nan",
+    "\0",
+    "\ud800",
+    "-",
+    [],
+    [[]],
+    {},
+    NESTED,
+]
 
 pytestmark = pytest.mark.timeout(60 + CASES // 10)
 
@@ -112,7 +130,9 @@ class DamagedStore(MemoryStore):
             damage_value(entry, chance)
             body = json.dumps(entry if chance.random() < 0.8 else chance.choice(SAMPLES)).encode()
             value = b"1 %08x %b" % (zlib.crc32(body), body)
-        connection.execute(f"UPDATE OR IGNORE terzetto_{table} SET {column} = ? WHERE rowid = ?", (value, row))
+        connection.execute(
+            f"UPDATE OR IGNORE terzetto_{table} SET {column} = ? WHERE rowid = ?", (value, row)
+        )
 
     def close(self):
         self._connection.close()
@@ -120,7 +140,9 @@ class DamagedStore(MemoryStore):
 
 def answers_for(conversation):
     results = {"human": "Yes.", "manual": "Oslo", "deferred": {"kroner": 900}}
-    return [it.resolve(results[it.kind]) if it.kind in results else it.approve() for it in conversation.pending]
+    return [
+        it.resolve(results[it.kind]) if it.kind in results else it.approve() for it in conversation.pending
+    ]
 
 
 async def read_and_resume(engine, conversation, chance):
@@ -128,21 +150,27 @@ async def read_and_resume(engine, conversation, chance):
     assert isinstance(conversation.usage.requests, int)
     Conversation.from_json(conversation.to_json(), trusted=True)
     input, answers = chance.choice([None, "More."]), answers_for(conversation)
-    result = await engine.run(version_1.planner, input, conversation=conversation, answers=answers, context=[])
+    result = await engine.run(
+        version_1.planner, input, conversation=conversation, answers=answers, context=[]
+    )
     return result.status
 
 
 async def from_json(chance):
     conversation = Conversation.from_json(damaged_json(chance), trusted=True)
     # As a value of the engine's, so that its approvals are signed.
-    conversation = Conversation.from_json(conversation.to_json(secret=version_1.SECRET), secret=version_1.SECRET)
+    conversation = Conversation.from_json(
+        conversation.to_json(secret=version_1.SECRET), secret=version_1.SECRET
+    )
     async with open_engine(ScriptedModel(otherwise="done"), secret=version_1.SECRET) as engine:
         return await read_and_resume(engine, conversation, chance)
 
 
 async def from_a_store(chance):
     with contextlib.closing(DamagedStore(chance)) as store:
-        async with open_engine(ScriptedModel(otherwise="done"), store=store, secret=version_1.SECRET) as engine:
+        async with open_engine(
+            ScriptedModel(otherwise="done"), store=store, secret=version_1.SECRET
+        ) as engine:
             for attempt in (store.list, lambda: engine.send("trip", answers=[Answer.cancel("quote-1")])):
                 with contextlib.suppress(TerzettoError):
                     await attempt()
@@ -164,6 +192,8 @@ async def test_damage_gives_a_typed_error_or_a_run_that_ends(resume, autojump_cl
             faults.setdefault(f"{error!r:.60}", (seed, error))
     print(dict(outcomes))
     if faults:
-        raise ExceptionGroup(f"seeds {[seed for seed, _ in faults.values()]}", [it for _, it in faults.values()])
+        raise ExceptionGroup(
+            f"seeds {[seed for seed, _ in faults.values()]}", [it for _, it in faults.values()]
+        )
     assert outcomes[InvalidJournal.__name__]
     assert outcomes["complete"]

@@ -31,7 +31,9 @@ async def test_a_conversation_paused_two_levels_down_resumes(source, tmp_path):
         approval, human, manual, deferred = conversation.pending
         assert (approval.path, deferred.task_id) == (("organiser", "booker"), "quote-1")
         answers = [
-            Answer.approve("trip:8.1-3.0-7.0.approval", signature="264lZdrFf0aesKrs1KBKJq0rwfnROXoRgh-q2sgRgCk"),
+            Answer.approve(
+                "trip:8.1-3.0-7.0.approval", signature="264lZdrFf0aesKrs1KBKJq0rwfnROXoRgh-q2sgRgCk"
+            ),
             human.resolve("Yes."),
             manual.resolve("Oslo"),
             Answer.resolve("quote-1", {"kroner": 900}),
@@ -44,7 +46,9 @@ async def test_a_conversation_paused_two_levels_down_resumes(source, tmp_path):
     assert outputs(booker)[:4] == ["Bergen is wet", "booked", "Yes.", "Oslo"]
     assert '{"kroner":900}' in booker[-1].text
     assert outputs(planner) == ["Tromsø is wet", "organiser is done"]
-    assert [item.native.data for item in planner if isinstance(item, Reasoning)] == [{"signature": "c2lnbmVk"}]
+    assert [item.native.data for item in planner if isinstance(item, Reasoning)] == [
+        {"signature": "c2lnbmVk"}
+    ]
     said = [item.text for item in planner if getattr(item, "role", None) == "user"]
     assert said == ["Hello.", "A week in Norway.", *(["And a ferry."] if store else [])]
     assert result.conversation.usage.requests == 8
