@@ -49,6 +49,8 @@ class Broadcaster:
         self._scope.cancel()
 
     def _append(self, publications: list[Publication]) -> None:
-        now = self._now()
+        now, stamp = self._now(), None
         for log, origin, events in publications:
-            log.append((origin, now), events)
+            if stamp is None or stamp[0] is not origin:
+                stamp = (origin, now)
+            log.append(stamp, events)

@@ -21,6 +21,7 @@ from .opening import Opening, begin, broken_off
 from .pool import Pool
 from .scribe import Scribe
 from .seat import Seat
+from .tree import release_frames
 from .turn import Turns
 
 
@@ -56,6 +57,9 @@ class Loop:
                     status = await self._serve()
                 except Exception as error:
                     self._error, status = error, "failed"
+                except trio.Cancelled as cancelled:
+                    release_frames(cancelled)
+                    raise
                 finally:
                     seat.mailbox.is_open = False
                     if self._pool:
@@ -175,6 +179,9 @@ class Loop:
                 await self._turns.take()
             except Exception as caught:
                 error = caught
+            except trio.Cancelled as cancelled:
+                release_frames(cancelled)
+                raise
         self._seat.mailbox.post(m.TurnEnded(error))
 
     def _interrupt(self) -> None:

@@ -60,3 +60,4 @@ class Pool:
             calls.start_soon(run_call, job, self._line.join() if self._line else None, name=job.state.key)
             if not count % _CALLS_PER_TICK:
                 await trio.lowlevel.checkpoint()
+        jobs.clear()  # The pool would otherwise keep its last round alive while it waits.

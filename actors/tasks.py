@@ -22,6 +22,7 @@ from .mailbox import TaskExited
 from .pipeline import run_task, timed_out
 from .seat import Seat
 from .task_log import TaskLog
+from .tree import release_frames
 
 _STARTS_PER_TICK = 16
 
@@ -96,7 +97,11 @@ class Tasks:
     async def _run(self, job: Job) -> None:
         exited = TaskExited(job)
         job.on_release = lambda: self._seat.mailbox.post(exited)
-        await run_task(job)
+        try:
+            await run_task(job)
+        except (trio.Cancelled, BaseExceptionGroup) as cancelled:
+            release_frames(cancelled)
+            raise
         job.hand_over_slots()()
 
     def exited(self, job: Job) -> None:

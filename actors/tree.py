@@ -101,3 +101,11 @@ async def run_detached(work: Callable[[], Awaitable[object]], timeout: float) ->
             logger.exception("detached work failed")
     if scope.cancelled_caught:
         logger.warning("detached work was cancelled after %g s", timeout)
+
+
+def release_frames(cancellation: BaseException) -> None:
+    """A nursery keeps each task's `Cancelled` until the last is gone, and a traceback keeps its frames.
+
+    With thousands of subagents that brings on full garbage collections, which cost more than the rest.
+    """
+    cancellation.__traceback__ = None
