@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 
 from attrs import evolve
 
-from .errors import AlreadyAnswered, AnswerRefused, BadSignature, InvalidArguments, UnknownPending
+from .errors import (
+    AlreadyAnswered,
+    AnswerRefused,
+    BadSignature,
+    InvalidArguments,
+    InvalidJournal,
+    UnknownPending,
+)
 from .jsontext import Json, JsonObject
 from .ledger import Ledger
 from .pending import Answer, Pending
@@ -54,6 +61,8 @@ def accept(
             except InvalidArguments as error:
                 message = f"the value for {pending.id!r} is no result of {pending.tool}: {error}"
                 raise AnswerRefused(message, pending.id) from None
+            except ValueError as error:
+                raise InvalidJournal(f"the schema of {pending.id!r} is damaged: {error}") from None
         accepted[pending.id] = Answer(pending.id, answer.verb, answer.value, digest=pending.digest)
     return list(accepted.values())
 

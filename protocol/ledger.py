@@ -212,7 +212,7 @@ class Ledger:
         self.signer = entry.signer or self.signer
         self.began, self.ended, self.asked_since_began = entry, None, False
         self.unfunded = {}
-        self.ready = {key: state for key, state in self.open.items() if key in self.busy}
+        self.ready = {key: self.open[key] for key in sorted(self.busy, key=routes.call_order)}
 
     def _ends_unanswered(self) -> bool:
         last = self.window[-1] if self.window else None
@@ -503,6 +503,7 @@ class Ledger:
         self._reconsider(state)
 
     def _spawned(self, entry: e.Spawned) -> None:
+        assert entry.child  # An empty key would make a journal its own child.
         self.unjoined.add(entry.child)
 
     def _joined(self, entry: e.Joined) -> None:

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 from . import jsontext
 from .entries import Entry
 from .errors import InvalidJournal, UnsupportedVersion
+from .fingerprint import canonical
 from .items import Content, Item, Part
 from .jsontext import Json, JsonObject
+from .pending import Pending
 
 if TYPE_CHECKING:
     import cattrs
@@ -34,6 +36,8 @@ def converter() -> "cattrs.Converter":
     made = cattrs.Converter(omit_if_default=True, detailed_validation=False)
     for exact in (str, int, bool):
         made.register_structure_hook(exact, _exactly)
+    made.register_structure_hook(float, _number)
+    made.register_structure_hook_factory(_is_tuple, lambda hint: _tuple_reader(made, hint))
     # What is typed as JSON already is JSON.
     made.register_unstructure_hook_func(lambda hint: hint is Any or hint == JsonObject, lambda value: value)
     _tag_union(made, Part)
@@ -41,15 +45,39 @@ def converter() -> "cattrs.Converter":
     write_parts, read_parts = made.get_unstructure_hook(parts), made.get_structure_hook(parts)
     made.register_unstructure_hook(Content, lambda it: it if type(it) is str else write_parts(it))
     made.register_structure_hook(Content, lambda it, _: it if type(it) is str else read_parts(it, parts))
+    read_pending = made.get_structure_hook(Pending)
+    made.register_structure_hook(Pending, lambda it, _: _answerable(read_pending(it, Pending)))
     _tag_union(made, Item)
     _tag_union(made, Entry)
     return made
 
 
-def _exactly(value: object, wanted: type) -> object:
+def _exactly(value: object, wanted: type) -> Any:
     if type(value) is not wanted:
         raise TypeError(f"{value!r} is not {wanted.__name__}")
     return value
+
+
+def _number(value: object, _: type) -> float:
+    if not isinstance(value, int | float) or isinstance(value, bool):
+        raise TypeError(f"{value!r} is not a number")
+    return float(value)
+
+
+def _is_tuple(hint: object) -> bool:
+    return typing.get_origin(hint) is tuple
+
+
+def _tuple_reader(made: "cattrs.Converter", hint: Any) -> Callable[[Any, Any], tuple[Any, ...]]:
+    """cattrs takes any iterable, and so would read a damaged `""` or `{}` as no items."""
+    member = typing.get_args(hint)[0]
+    read = made.get_structure_hook(member)
+    return lambda value, _: tuple([read(each, member) for each in _exactly(value, list)])
+
+
+def _answerable(pending: Pending) -> Pending:
+    canonical(pending.arguments, max_depth=2 * jsontext.MAX_DEPTH - 1)  # As signing will, one level down.
+    return pending
 
 
 def _tag_union(made: "cattrs.Converter", union: Any) -> None:

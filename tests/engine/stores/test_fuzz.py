@@ -157,7 +157,11 @@ async def read_and_resume(engine, conversation, chance):
 
 
 async def from_json(chance):
-    conversation = Conversation.from_json(damaged_json(chance), trusted=True)
+    return await resume_text(damaged_json(chance), chance)
+
+
+async def resume_text(text, chance):
+    conversation = Conversation.from_json(text, trusted=True)
     # As a value of the engine's, so that its approvals are signed.
     conversation = Conversation.from_json(
         conversation.to_json(secret=version_1.SECRET), secret=version_1.SECRET
@@ -177,6 +181,26 @@ async def from_a_store(chance):
             if chance.random() < 0.3:
                 return (await engine.run(version_1.planner, conversation="trip", context=[])).status
             return await read_and_resume(engine, await engine.load("trip"), chance)
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "value"),
+    [
+        ("input", "items", ""),
+        ("began", "at", "nan"),
+        ("spawned", "child", ""),
+        ("paused", "arguments", {"deep": NESTED}),
+        ("paused", "schema", {"type": 7}),
+        ("paused", "schema", {"deep": NESTED}),
+    ],
+)
+async def test_damage_that_could_pass_for_sense_is_named(kind, key, value):
+    document = copied(DOCUMENT)
+    for entry in document["journals"][""]:
+        if entry["is"] == kind:
+            entry.get("pending", entry)[key] = value
+    with pytest.raises(InvalidJournal, match="'trip"):
+        await resume_text(json.dumps(document), random.Random(0))
 
 
 @pytest.mark.parametrize("resume", [from_json, from_a_store])

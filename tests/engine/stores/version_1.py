@@ -1,6 +1,7 @@
 """A conversation in version 1 of the format, which every later release must resume.
 
-`python -m tests.engine.stores.version_1` writes its files anew. Once that version is released, never do.
+`python -m tests.engine.stores.version_1` writes its files anew, and prints the approval's id and signature,
+which the test spells out as a client would hold them. Once that version is released, never run it.
 """
 
 import contextlib
@@ -84,6 +85,8 @@ async def record(path):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        JSON.write_text(trio.run(record, Path(folder, "db")).to_json() + "\n", encoding="utf-8")
+        conversation = trio.run(record, Path(folder, "db"))
+        print(conversation.pending[0].id, conversation.pending[0].signature)
+        JSON.write_text(conversation.to_json() + "\n", encoding="utf-8")
         with contextlib.closing(sqlite3.connect(Path(folder, "db"))) as connection:
             SQL.write_text("\n".join(connection.iterdump()) + "\n", encoding="utf-8")
