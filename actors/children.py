@@ -76,22 +76,23 @@ class Child:
     def has_mail(self) -> bool:
         return any(map(self._is_mine, (self._job.state.mail or [])[self.seen :]))
 
-    def forward_mail(self) -> None:
+    def take_mail(self) -> list[Input | Answered]:
         """The child passes over what it has had before, so after a restart it is simply sent everything."""
-        if self._seat is None or not self._seat.mailbox.is_open:
-            return
         mail = self._job.state.mail or []
-        for piece in filter(self._is_mine, mail[self.seen :]):
-            if isinstance(piece, Note):
-                self._seat.mailbox.post(Input((Message("user", as_text(piece.message)),), piece.key))
-            else:
-                self._seat.mailbox.post(Answered(piece))
-        self.seen = len(mail)
+        unseen, self.seen = mail[self.seen :], len(mail)
+        return [
+            Input((Message("user", as_text(it.message)),), it.key) if isinstance(it, Note) else Answered(it)
+            for it in filter(self._is_mine, unseen)
+        ]
+
+    def forward_mail(self) -> None:
+        if self._seat and self._seat.mailbox.is_open:
+            for entry in self.take_mail():
+                self._seat.mailbox.post(entry)
 
 
-async def run_subagent(job: Job, spec: AgentSpec, items: tuple[Item, ...]) -> ChildEnd:
+async def run_subagent(job: Job, child: Child, items: tuple[Item, ...]) -> ChildEnd:
     """A subagent tool's body. If the child pauses or runs out of budget, it waits with no task or slot."""
-    child = Child(job, spec, job.state.key)
     while True:
         end = await child.run(items)
         if not child.has_mail:

@@ -8,7 +8,7 @@ from attrs import define, evolve, field
 
 from ..protocol.entries import Answered, Entry, Input
 from ..protocol.errors import PromptRejected
-from ..protocol.letters import Letter, is_news
+from ..protocol.letters import Letter, LetterEntry, is_news
 from .opening import screen
 from .seat import Seat
 from .tree import logger
@@ -37,7 +37,7 @@ class Inbox:
 
 
 async def _screened(letter: Letter, seat: Seat) -> Letter:
-    entries: list[Answered | Input] = []
+    entries: list[LetterEntry] = []
     for entry in letter.entries:
         try:
             if isinstance(entry, Input):

@@ -129,6 +129,10 @@ class Mailbox(Generic[T]):
         self._send.send_nowait(message)
         self._unread += 1
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._unread
+
     def drain(self) -> list[T]:
         if not self._unread:
             return []

@@ -14,6 +14,7 @@ from ..protocol.folding import fold
 from ..protocol.hooks import SessionStart, UserPromptSubmit
 from ..protocol.items import Item, Message
 from ..protocol.ledger import BUDGET, Ledger
+from ..protocol.letters import is_news
 from ..protocol.pending import Answer
 from ..protocol.usage import Usage
 from .scribe import Scribe
@@ -129,7 +130,9 @@ async def begin(seat: Seat, scribe: Scribe, opening: Opening) -> None:
 
     for entry in list(settle_accounts(seat.tree.id, seat.tree.journals, ledger)):
         scribe.record(entry)
-    is_fresh = opening.is_fresh(ledger, bool(letters))
+    # A letter that only repeats another must not start a new run, which would have no answer.
+    posted = [entry for letter in letters for entry in letter.entries if isinstance(entry, Input)]
+    is_fresh = opening.is_fresh(ledger, any(is_news(entry, ledger) for entry in posted))
     if opening.moves_on(ledger):
         for state in [state for state in ledger.open.values() if not (state.pending or state.below)]:
             scribe.record(broken_off(state))

@@ -71,7 +71,7 @@ async def run_body(job: Job) -> None:
     seat, state, tool = job.seat, job.state, job.tool
     if not state.started:
         try:
-            seat.tree.spend.take_call()
+            await seat.tree.spend.take_call()
         except Exhausted as exhausted:
             job.post(Halted(exhausted.reason))
             raise Turned(f"This call was not run: {exhausted}.") from None

@@ -88,6 +88,9 @@ class Scribe:
                 if ids := tuple(each for each in entry.ids if each in ledger.awaited):
                     seat.record(e.Withdrawn(ids))
                     self._withdraw(ids)
+            case e.Allowed() if seat.tree.ties:
+                seat.record(entry)
+                seat.tree.ties.allowed(entry)
             case _:
                 seat.record(entry)
 
@@ -102,6 +105,8 @@ class Scribe:
         if awaited:
             self._withdraw(awaited)
         self._stopped(state)
+        if seat.tree.ties:
+            seat.tree.ties.call_ended(routes.join(seat.origin.route, state.key))
         if not seat.tree.events:
             return
         if state.late:
@@ -133,7 +138,7 @@ class Scribe:
             parent.post(as_entry or e.Paused(pending))
             return
         self.unannounced.append(pending)
-        if pending.expires_at is not None:
+        if pending.expires_at is not None and not self._seat.tree.graft:
             # Only the root expires pendings, so that an answer and an expiry cannot both win.
             self._alarms.after(pending.expires_at - self._seat.tree.now(), self._expire, pending)
 

@@ -16,6 +16,7 @@ class Exhausted(Exception):
 
     def __init__(self, limit: str) -> None:
         super().__init__(f"the budget of {limit} is spent")
+        self.limit = limit
         self.reason = BUDGET + limit
 
 
@@ -32,7 +33,7 @@ class Hold:
 
 _NOTHING = Hold()
 # Output tokens set aside for a request. Short answers so far say little about the next thousand.
-_ROOM = 4096
+ROOM = 4096
 _ROOM_ON_A_NEW_MODEL = 65_536
 
 
@@ -57,15 +58,17 @@ class Spend:
 
     def carry(self, usage: Usage) -> None:
         """Count what was spent before a pause or a crash. A batch does so first, for all its trees."""
-        if self._has_carried:
-            return
-        self._has_carried = True
+        if not self._has_carried:
+            self._has_carried = True
+            self.count(usage)
+
+    def count(self, usage: Usage) -> None:
         self._requests += usage.requests
         self._tool_calls += usage.tool_calls
         self._tokens += usage.total_tokens
         self._cost += usage.cost or 0
 
-    def take_call(self) -> None:
+    async def take_call(self) -> None:
         if self.budget.tool_calls is not None and self._tool_calls >= self.budget.tool_calls:
             raise Exhausted("tool_calls")
         self._tool_calls += 1
@@ -108,7 +111,7 @@ class Spend:
 
     def _estimate(self, model: str, input_tokens: int, price: Price | None) -> Hold:
         rate = self._cost_per_token.get(model)
-        room = _ROOM_ON_A_NEW_MODEL if rate is None else _ROOM
+        room = _ROOM_ON_A_NEW_MODEL if rate is None else ROOM
         expected = Usage(input_tokens, self._longest_output)
         most = Usage(input_tokens, max(self._longest_output, room))
         if price:

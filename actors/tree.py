@@ -8,9 +8,10 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 import trio
-from attrs import define, field
+from attrs import define, field, frozen
 
-from ..protocol.entries import Entry
+from ..protocol import routes
+from ..protocol.entries import Allowed, Entry
 from ..protocol.jsontext import Json, JsonObject
 from ..protocol.ledger import Ledger
 from ..protocol.signatures import Signer
@@ -34,6 +35,25 @@ class Writer(Protocol):
 
         If the store fails, the writer fails the tree, and this raises the `StoreError`.
         """
+
+
+@frozen
+class Graft:
+    """Where a tree belongs, if its root is the subagent of a conversation in another process."""
+
+    conversation: str
+    route: str
+    path: tuple[str, ...]
+
+
+class Ties(Protocol):
+    """What a tree tells its engine, if that can place parts of it in other processes."""
+
+    def allowed(self, entry: Allowed) -> None: ...
+
+    def call_ended(self, route: str) -> None: ...
+
+    async def close(self) -> None: ...
 
 
 @define(eq=False, kw_only=True)
@@ -62,6 +82,8 @@ class Tree:
     signer: Signer | None = None
     waits: bool = False
     host: Any = None
+    graft: Graft | None = None
+    ties: Ties | None = None
     on_reply: Callable[[], None] | None = None
 
     scope: trio.CancelScope = field(factory=trio.CancelScope)
@@ -72,6 +94,17 @@ class Tree:
     deadline: float = math.inf
     deferred_ids: set[str] = field(factory=set)
     _is_started: bool = False
+
+    def locate(self, route: str) -> tuple[str, str]:
+        """The conversation and the route that a place here has in the whole tree."""
+        if self.graft is None:
+            return self.id, route
+        return self.graft.conversation, routes.join(self.graft.route, route) if route else self.graft.route
+
+    @property
+    def is_journaled(self) -> bool:
+        """Whether no loop has entries waiting in its mailbox."""
+        return all(seat.mailbox.is_empty for seat in self.seats.values())
 
     def start_clock(self, root: Ledger) -> None:
         """Hold the run to its budget, less what it had spent before a pause or a crash."""

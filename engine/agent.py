@@ -241,14 +241,15 @@ class Agent(Generic[OutputT]):
         return Blueprint(self)
 
     def as_tool(
-        self, *, result: Callable[[Result[OutputT]], Any] | None = None, **options: Any
+        self, *, result: Callable[[Result[OutputT]], Any] | None = None, remote: bool = False, **options: Any
     ) -> Tool[..., Any]:
         """This agent as a subagent: a tool named after it, with one argument, `prompt`.
 
         Args:
             result: Maps the child's result to the tool's. By default that is its `output`.
+            remote: Whether the child runs on a worker of the engine's fleet.
             options: Those of `@tool`. With `lifecycle="sync"` the parent waits for the child in its round.
         """
         from .subagents import prompted
 
-        return prompted(self, result, options)
+        return prompted(self, result, options, is_remote=remote)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Unpack
 
 import trio
@@ -13,7 +13,6 @@ from typing_extensions import TypeVar
 
 from .actors.event_log import Replay
 from .actors.opening import Opening
-from .actors.spend import Spend
 from .actors.tree import logger
 from .agent import Agent
 from .batch import Batch, check_inputs, progress_bar
@@ -37,6 +36,7 @@ from .stores.keeper import Keeper, open_keeper
 from .stores.names import check_labels, check_name
 
 if TYPE_CHECKING:
+    from .fleet import Fleet, Temporal
     from .telemetry import Integration
     from .telemetry.hub import Hub
 
@@ -55,6 +55,7 @@ async def open_engine(
     store: Store | None = None,
     secret: bytes | str | None = None,
     threads: int = 40,
+    fleet: Temporal | None = None,
     telemetry: Iterable[Integration] = (),
     intercept: Callable[[AgentSpec], AgentSpec] | None = None,
 ) -> AsyncIterator[Engine]:
@@ -67,6 +68,7 @@ async def open_engine(
         store: Keeps every conversation, so that it survives a crash and any process can continue it.
         secret: Signs approvals and conversations. An approval without its signature is then refused.
         threads: How many sync tools may run at once.
+        fleet: The workers for `engine.fleet` and for remote subagents. It takes a store that they share.
         telemetry: Integrations that are told what every run does, such as `OpenTelemetry()`.
         intercept: Rewrites every agent of every tree as it is compiled. Test harnesses build on it.
     """
@@ -76,6 +78,8 @@ async def open_engine(
         raise UsageError(f"{provider!r} is not a provider: pass one from terzetto.providers")
     if store is not None and not hasattr(store, "commit"):
         raise UsageError(f"a {type(store).__name__} is not a store: pass one such as SQLiteStore(path)")
+    if fleet is not None and not hasattr(fleet, "queue"):
+        raise UsageError(f"{fleet!r} is not a fleet: pass terzetto.fleet.Temporal(address)")
     signer = None if secret is None else Signer(secret)
     async with open_background() as services, open_keeper(store) as keeper:
         resources = Resources(services)
@@ -83,7 +87,8 @@ async def open_engine(
         host = Host(provider, resources, threads, signer, intercept, hub)
         services.start_soon(host.broadcaster.run, name="terzetto broadcaster")
         try:
-            async with open_background() as spawned:
+            linked = fleet._open(host, keeper) if fleet else nullcontext()
+            async with linked as host.fleet, open_background() as spawned:
                 engine = Engine(host, keeper, spawned)
                 try:
                     yield engine
@@ -134,6 +139,11 @@ class Engine:
         if self._keeper is None:
             raise UsageError("this needs a store: use open_engine(store=...)")
         return self._keeper.store
+
+    @property
+    def fleet(self) -> Fleet:
+        """Raises `UsageError` if the engine has none."""
+        return self._host.require_fleet("this")
 
     async def _prepare_live(self, agent: Agent[Any], input: Input | None, options: LiveOptions) -> Run[Any]:
         check_options(options, LiveOptions)
@@ -208,7 +218,7 @@ class Engine:
         if key is not None or labels:
             _ = self.store
             check_labels(labels or {})
-        spend = Spend(budget or Budget())
+        spend = self._host.spend(budget or Budget())
         if item_keys := None if key is None else ItemKeys(key):
             options["labels"] = {**(labels or {}), **item_keys.labels}
             if budget:
@@ -237,6 +247,8 @@ class Engine:
     ) -> None:
         """Post to a stored conversation, with no agent or API key. Its live run, or the next, takes it up.
 
+        An engine with a fleet also wakes a conversation that was submitted to it.
+
         Args:
             key: Makes input safe to send again: a repeat adds nothing. Answers always are.
 
@@ -246,6 +258,8 @@ class Engine:
         """
         check_name(id)
         await self._postbox(id).post(Opening(to_items(input)[0], as_json(answers), key))
+        if self._host.fleet:
+            await self._host.fleet._wake_if_ours(id)
 
     async def load(self, id: str) -> Conversation:
         """A stored conversation, live or not, as it will be once its inbox has been taken up."""

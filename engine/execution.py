@@ -13,9 +13,9 @@ from .actors.event_log import Replay
 from .actors.loop import Loop
 from .actors.mailbox import Posted
 from .actors.opening import Opening, check_children
-from .actors.seat import Seat
+from .actors.seat import ROOT, Seat
 from .actors.spend import Spend
-from .actors.tree import Tree, logger
+from .actors.tree import Graft, Tree, logger
 from .agent import Agent
 from .conversation import Conversation
 from .host import Host
@@ -23,7 +23,7 @@ from .inputs import Input, to_items
 from .protocol import acceptance, jsontext
 from .protocol.entries import Status
 from .protocol.errors import AnswerRefused, StoreError, TerzettoError, UsageError
-from .protocol.events import Notice, RunEnded, RunStarted
+from .protocol.events import Notice, Origin, RunEnded, RunStarted
 from .protocol.folding import fold
 from .protocol.letters import anticipate
 from .protocol.pending import Answer
@@ -109,11 +109,12 @@ async def prepare(
     options: RunOptions,
     *,
     spend: Spend | None = None,
+    above: AgentSpec | None = None,
     **how: Any,
 ) -> Execution:
     """Raises whatever is wrong with the call. The execution may hold a lease, so it must be run."""
-    spend = spend or Spend(options.get("budget") or _NO_BUDGET)
-    spec = host.compile(agent, spend.budget, options.get("provider"))
+    spend = spend or host.spend(options.get("budget") or _NO_BUDGET)
+    spec = host.compile(agent, spend.budget, options.get("provider"), above)
     items, faults = to_items(input)
     opening = Opening(items, as_json(options.get("answers", ())), options.get("key"))
     given = options.get("conversation"), opening, options.get("labels") or {}, options.get("parent")
@@ -141,6 +142,7 @@ class Execution:
         *,
         replay: Replay | None = None,
         deadline: float = math.inf,
+        graft: Graft | None = None,
     ) -> None:
         self._opening, self._faults = opening, faults
         self._lease, self._is_over = start.lease, start.is_over
@@ -158,16 +160,19 @@ class Execution:
             waits=options.get("on_pending") == "wait",
             host=host,
             deadline=deadline,
+            graft=graft,
         )
         if host.telemetry and not start.is_over:
             host.telemetry.watch(self.tree, host.broadcaster)
-        self.seat = Seat(self.tree, spec)
+        self.seat = Seat(self.tree, spec, Origin(graft.path) if graft else ROOT)
         ledger = self.seat.ledger
         if ledger.awaited or self._opening.answers:
             check_children(self.tree, ledger)
             self._check_answers()
         self._usage_before = ledger.spent_before if start.is_over else ledger.usage
         self._position_before = 0 if start.is_over else ledger.position
+        if host.fleet and not start.is_over:
+            self.tree.ties = host.fleet._tie(self.seat)
         if start.lease:
             start.lease.report_to(self.tree.fail, lambda: self.seat.mailbox.post(Posted()))
         self.error: Exception | None = None
@@ -189,6 +194,8 @@ class Execution:
         except BaseExceptionGroup as group:
             raised = bare(group)
         finally:
+            if self.tree.ties:
+                await self.tree.ties.close()
             if self._lease:
                 await self._lease.release()
             self._sum_up()
@@ -206,7 +213,7 @@ class Execution:
                 try:
                     await Loop(self.seat).run(self._opening)
                     while self._lease and not tree.stale and not await self._lease.finish():
-                        self.seat = Seat(tree, self.seat.spec, ledger=self.seat.ledger)
+                        self.seat = Seat(tree, self.seat.spec, self.seat.origin, ledger=self.seat.ledger)
                         await Loop(self.seat).run(Opening(is_encore=True))
                 except Exception as error:
                     self.error = error
@@ -233,7 +240,12 @@ class Execution:
     def _result(self, status: Status, reason: str | None, conversation: Conversation) -> Result[Any]:
         ledger = self.seat.ledger
         return result_of(
-            self.seat.spec, ledger, status, reason, ledger.usage - self._usage_before, conversation
+            self.seat.spec.parse_output,
+            ledger,
+            status,
+            reason,
+            ledger.usage - self._usage_before,
+            conversation,
         )
 
     def outcome(self) -> Result[Any]:

@@ -13,6 +13,7 @@ from .actors import children
 from .actors.broadcaster import Broadcaster
 from .actors.job import Job
 from .actors.request import require_price
+from .actors.spend import Spend
 from .agent import Agent
 from .conversation import Conversation
 from .inputs import Input, to_items
@@ -26,6 +27,7 @@ from .providers import OpenRouter, Provider, Resources
 from .result import Result, result_of
 
 if TYPE_CHECKING:
+    from .fleet import Fleet
     from .telemetry.hub import Hub
 
 
@@ -48,10 +50,19 @@ class Host:
         self.broadcaster = Broadcaster(self.now)
         self.signer = signer
         self.telemetry = telemetry
+        self.fleet: Fleet | None = None
 
     def now(self) -> float:
         """Unix time that also follows trio's clock, which in tests runs ahead."""
         return max(time.time(), self._epoch + trio.current_time())
+
+    def require_fleet(self, subject: str) -> Fleet:
+        if self.fleet is None:
+            raise UsageError(f"{subject} needs a fleet: use open_engine(fleet=Temporal(address), store=...)")
+        return self.fleet
+
+    def spend(self, budget: Budget) -> Spend:
+        return self.fleet._spend(budget) if self.fleet else Spend(budget)
 
     def compile(
         self,
@@ -78,9 +89,22 @@ class Host:
         self._provider = self._provider or OpenRouter()
         return self._provider
 
-    async def run_subagent(self, job: Job, agent: Agent[Any], input: Input) -> Result[Any]:
-        spec = self._compile_child(job, agent)
-        return self._result(job, spec, await children.run_subagent(job, spec, to_items(input)[0]))
+    async def run_subagent(
+        self, job: Job, agent: Agent[Any], input: Input, *, is_remote: bool
+    ) -> Result[Any]:
+        spec, seat, key = self._compile_child(job, agent), job.seat, job.state.key
+        # A child that has begun stays where it is, whatever its tool says now, or it could run twice.
+        if key in seat.ledger.placed or (
+            is_remote and not seat.tree.journals.get(routes.join(seat.origin.route, key))
+        ):
+            try:
+                child = self.require_fleet(f"the remote subagent {agent.name!r}")._child(job, spec)
+            except UsageError as error:
+                seat.tree.fail(error)
+                await trio.sleep_forever()  # The call stays open, for an engine that has one.
+        else:
+            child = children.Child(job, spec, key)
+        return self._result(job, spec, await children.run_subagent(job, child, to_items(input)[0]))
 
     async def run_nested(self, job: Job, agent: Agent[Any], input: Input) -> Result[Any]:
         spec = self._compile_child(job, agent)
@@ -93,4 +117,6 @@ class Host:
         tree, ledger = job.seat.tree, end.ledger
         id = routes.identify(tree.id, ledger.route)
         conversation = Conversation(id, {"": tree.journals[ledger.route]}, ledger, self.signer)
-        return result_of(spec, ledger, end.ended.status, end.ended.reason, ledger.usage, conversation)
+        return result_of(
+            spec.parse_output, ledger, end.ended.status, end.ended.reason, ledger.usage, conversation
+        )

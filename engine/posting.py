@@ -118,7 +118,7 @@ class _View:
         for entry in letter.entries:
             if isinstance(entry, Answered):
                 self.answers[entry.answer.id] = entry.answer
-            else:
+            elif isinstance(entry, Input):
                 self.items += len(entry.items)
                 self.keys |= {entry.key} if entry.key else set()
 
@@ -126,6 +126,6 @@ class _View:
         for entry in letter.entries:
             if isinstance(entry, Answered):
                 self.answers.pop(entry.answer.id, None)
-            else:
+            elif isinstance(entry, Input):
                 self.items -= len(entry.items)
                 self.keys -= {entry.key}

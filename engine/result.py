@@ -16,7 +16,6 @@ from .protocol.errors import InvalidArguments, InvalidOutput
 from .protocol.ledger import Ledger
 from .protocol.model import Response
 from .protocol.pending import Pending
-from .protocol.spec import AgentSpec
 from .protocol.steps import Steps
 from .protocol.usage import Usage
 
@@ -64,7 +63,7 @@ class Result(Generic[OutputT]):
 
 
 def result_of(
-    spec: AgentSpec,
+    parse: Callable[[str], Any] | None,
     ledger: Ledger,
     status: Status,
     reason: str | None,
@@ -73,6 +72,4 @@ def result_of(
 ) -> Result[Any]:
     response = ledger.response
     text = response.text if response else ""
-    return Result(
-        status, reason, text, usage, conversation, response, ledger.steps, ledger.verdict, spec.parse_output
-    )
+    return Result(status, reason, text, usage, conversation, response, ledger.steps, ledger.verdict, parse)

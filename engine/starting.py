@@ -61,7 +61,7 @@ class ItemKeys:
         return f"{digest}.{self._seen[digest]}"
 
 
-def _new_id(key: str | None = None) -> str:
+def new_id(key: str | None = None) -> str:
     return "conv_" + (hashlib.sha256(key.encode()).hexdigest()[:32] if key else uuid.uuid4().hex)
 
 
@@ -76,7 +76,7 @@ def start_unstored(
         return Start(conversation.id, {route: list(each) for route, each in conversation.journals.items()})
     if not opening.items:
         raise UsageError("a run needs input, or a conversation to continue")
-    return Start(_new_id(), {})
+    return Start(new_id(), {})
 
 
 async def start_stored(
@@ -93,7 +93,7 @@ async def start_stored(
     if id is None:
         if not (opening.items or opening.key):
             raise UsageError("a run needs input, or a conversation or key to continue")
-        id = _new_id(opening.key)
+        id = new_id(opening.key)
     check_name(id)
     check_labels(labels)
     if parent is not None:

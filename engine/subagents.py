@@ -48,6 +48,14 @@ def subagent(assign: Any = None, /, *, result: Mapper | None = None, **options: 
     """
     if assign is None:
         return functools.partial(subagent, result=result, **options)
+    if "remote" in options:
+        raise UsageError("workers know agents by name, so only `agent.as_tool(remote=True)` can be remote")
+    return _subagent_tool(assign, result, options, is_remote=False)
+
+
+def _subagent_tool(
+    assign: Assigner[P], result: Mapper | None, options: dict[str, Any], *, is_remote: bool
+) -> Tool[..., Any]:
     if options.setdefault("lifecycle", "background") not in ("background", "sync"):
         raise UsageError('a subagent\'s lifecycle is "background" or "sync"')
     if options.get("exclusive"):
@@ -65,7 +73,9 @@ def subagent(assign: Any = None, /, *, result: Mapper | None = None, **options: 
 
     async def run_child(arguments: Any, job: Any) -> Any:
         assignment = await assign_from(arguments, job)
-        child = await job.seat.tree.host.run_subagent(job, assignment.agent, assignment.input)
+        child = await job.seat.tree.host.run_subagent(
+            job, assignment.agent, assignment.input, is_remote=is_remote
+        )
         return await settled((result or _output_of)(child))
 
     return made.with_spec(body=run_child, is_subagent=True)
@@ -80,7 +90,9 @@ def _output_of(child: Result[Any]) -> Any:
     raise ToolError(f"The subagent stopped before it finished ({child.reason}).{said}")
 
 
-def prompted(agent: Agent[Any], result: Mapper | None, options: dict[str, Any]) -> Tool[..., Any]:
+def prompted(
+    agent: Agent[Any], result: Mapper | None, options: dict[str, Any], *, is_remote: bool
+) -> Tool[..., Any]:
     def assign(prompt: str) -> Assignment[Any]:
         """
         Args:
@@ -92,5 +104,4 @@ def prompted(agent: Agent[Any], result: Mapper | None, options: dict[str, Any]) 
         "name": agent.name,
         "description": agent.description or f"Give the agent {agent.name} a task.",
     }
-    made: Tool[..., Any] = subagent(result=result, **described | options)(assign)
-    return made
+    return _subagent_tool(assign, result, described | options, is_remote=is_remote)

@@ -5,14 +5,14 @@ Whatever user code or the clock decided is among them, so that folding them call
 
 from typing import Literal, TypeAlias
 
-from attrs import frozen
+from attrs import field, frozen
 
 from .detection import Verdict
 from .items import Content, Item
 from .jsontext import Json, JsonObject
 from .model import Response
 from .pending import Answer, Pending
-from .usage import Usage
+from .usage import Budget, Usage
 
 Status = Literal["complete", "paused", "stopped", "cancelled", "failed"]
 Purpose = Literal["initial", "resume", "tool_round", "final", "retry", "compaction", "repair"]
@@ -183,6 +183,36 @@ class Joined:
 
 
 @frozen
+class Placed:
+    """A child runs in another process, and its journal here is a copy.
+
+    Attributes:
+        allowance: What it has on loan from the budget, in answer to the `Wanted` whose id is `wanted`.
+    """
+
+    child: str
+    wanted: str | None = None
+    allowance: Budget | None = None
+
+
+@frozen
+class Wanted:
+    """This loop is such a child. It gives up what is left of its allowance, and waits for this much."""
+
+    id: str
+    need: Budget
+
+
+@frozen
+class Allowed:
+    """The parent's answer: what may be spent from now on, or else which of its limits is `spent`."""
+
+    id: str
+    allowance: Budget = field(factory=Budget)
+    spent: str | None = None
+
+
+@frozen
 class Suspended:
     """A subagent has only pendings left, having read the first `seen` pieces of its mail.
 
@@ -268,6 +298,9 @@ Entry: TypeAlias = (
     | Sent
     | Spawned
     | Joined
+    | Placed
+    | Wanted
+    | Allowed
     | Suspended
     | StateChanged
     | Reviewed

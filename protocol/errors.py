@@ -22,6 +22,9 @@ TerzettoError
 ├─ StreamError
 │  ├─ Lagged
 │  └─ Retracted
+├─ FleetError              workers cannot run a conversation
+│  ├─ FleetUnreachable
+│  └─ RunFailed
 └─ StoreError
    ├─ Busy
    ├─ Outdated
@@ -179,6 +182,26 @@ class Retracted(StreamError):
     def __init__(self, text: str = "") -> None:
         super().__init__(f"the last {len(text)} characters came from an attempt that failed")
         self.text = text
+
+
+class FleetError(TerzettoError):
+    """The workers cannot run a conversation, and the message says why. It can be resumed once they can."""
+
+
+class FleetUnreachable(FleetError):
+    """The Temporal server does not answer."""
+
+
+class RunFailed(FleetError):
+    """A run failed on a worker, whose log has the error.
+
+    Attributes:
+        kind: The name of that error's type.
+    """
+
+    def __init__(self, message: str, kind: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 class StoreError(TerzettoError):

@@ -89,6 +89,8 @@ class Ledger:
         self.tasks: dict[str, CallState] = {}
         self.children: dict[str, Usage] = {}
         self.unjoined: set[str] = set()
+        self.placed: dict[str, e.Placed] = {}
+        self.wanted: e.Wanted | None = None
         self.pendings: dict[str, Pending] = {}  # All that there have been, here and below.
         self.answers: dict[str, Answer] = {}
         self.awaited: dict[str, Pending] = {}
@@ -219,7 +221,7 @@ class Ledger:
         return type(last) is Output or (type(last) is Message and last.role != "assistant")
 
     def _ended(self, entry: e.Ended) -> None:
-        self.ended = entry
+        self.ended, self.wanted = entry, None
         if self.began:
             self.seconds += max(entry.at - self.began.at, 0)
 
@@ -513,6 +515,15 @@ class Ledger:
         self.tally.add(entry.usage)
         self.children[entry.child] = entry.usage
 
+    def _placed(self, entry: e.Placed) -> None:
+        self.placed[entry.child] = entry
+
+    def _wanted(self, entry: e.Wanted) -> None:
+        self.wanted = entry
+
+    def _allowed(self, entry: e.Allowed) -> None:
+        self.wanted = None
+
     _FOLDS: ClassVar[dict[type, Callable[[Ledger, Any], None]]] = {
         e.Began: _began,
         e.Input: _input,
@@ -533,6 +544,9 @@ class Ledger:
         e.Sent: _sent,
         e.Spawned: _spawned,
         e.Joined: _joined,
+        e.Placed: _placed,
+        e.Wanted: _wanted,
+        e.Allowed: _allowed,
         e.Suspended: _suspended,
         e.StateChanged: _state_changed,
         e.Reviewed: _reviewed,

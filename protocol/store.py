@@ -136,6 +136,9 @@ class Store(Protocol):
             first_letter: Leave out the letters before this number.
         """
 
+    async def tails(self, positions: Sequence[tuple[str, int]]) -> Sequence[Sequence[Record]]:
+        """For each id, its records from that position on, in one transaction. An unknown id has none."""
+
     async def post(self, id: str, number: int, letter: bytes) -> None:
         """Add a letter to the inbox. Raises `UnknownConversation`, or `Busy` if `number` is not the next."""
 
@@ -145,6 +148,7 @@ class Store(Protocol):
     async def list(
         self,
         *,
+        id: str | None = None,
         status: StoredStatus | None = None,
         labels: Mapping[str, str] | None = None,
         parent: str | None = None,

@@ -25,10 +25,23 @@ def load_agent(reference: str) -> Agent[Any]:
     return found
 
 
+def load_agents(place: str) -> list[Agent[Any]]:
+    agents = [value for value in vars(_module(place)).values() if isinstance(value, Agent)]
+    if not agents:
+        raise click.UsageError(f"{place} has no Agent at its top level.")
+    return agents
+
+
 def _module_and_name(reference: str) -> tuple[ModuleType, str]:
     place, _, name = reference.rpartition(":")
-    if not (place and name) or (place.startswith(".") and not place.endswith(".py")):
+    if not (place and name):
         raise click.UsageError(f"{reference!r} is not MODULE:NAME, as in trips:planner or trips.py:planner.")
+    return _module(place), name
+
+
+def _module(place: str) -> ModuleType:
+    if not place or (place.startswith(".") and not place.endswith(".py")):
+        raise click.UsageError(f"{place!r} is not a MODULE, as in trips or trips.py.")
     path = Path(place).expanduser().absolute() if place.endswith(".py") else None
     if path and not path.is_file():
         raise click.UsageError(f"There is no file {place}.")
@@ -43,7 +56,7 @@ def _module_and_name(reference: str) -> tuple[ModuleType, str]:
         raise click.UsageError(f"There is no module {module_name} in {Path.cwd()} or installed.") from None
     if path and not (getattr(module, "__file__", None) and path.samefile(module.__file__ or "")):
         raise click.UsageError(f"{place} has the name of a module that is already in use: rename it.")
-    return module, name
+    return module
 
 
 def _attribute(module: ModuleType, name: str) -> object:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 import trio
@@ -19,6 +19,9 @@ from ..protocol.store import Store
 from ..protocol.usage import Budget
 from ..stores import MemoryStore, PostgresStore, SQLiteStore
 from .text import inert
+
+if TYPE_CHECKING:
+    from ..fleet import Temporal
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,21 +45,54 @@ def in_trio(command: Callable[..., Awaitable[int | None]]) -> Callable[..., None
     return start
 
 
-def run_options(command: F) -> F:
-    options = [
-        click.option("--model", metavar="NAME", help="The model to ask."),
-        click.option(
-            "--provider", type=click.Choice(list(_VENDORS)), help="Reads its key from its usual variable."
-        ),
-        click.option("--base-url", metavar="URL", help="Any compatible server. Its key is TERZETTO_API_KEY."),
-        click.option("--api", type=click.Choice(["chat", "responses", "messages"]), help="The API to speak."),
-        click.option("--max-cost", type=click.FloatRange(0), metavar="DOLLARS", help="For the whole tree."),
-        click.option("--max-requests", type=click.IntRange(0), metavar="N", help="For the whole tree."),
-        click.option("--plain", is_flag=True, help="Print lines, also on a terminal."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def add(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+provider_options = _together(
+    click.option(
+        "--provider", type=click.Choice(list(_VENDORS)), help="Reads its key from its usual variable."
+    ),
+    click.option("--base-url", metavar="URL", help="Any compatible server. Its key is TERZETTO_API_KEY."),
+    click.option("--api", type=click.Choice(["chat", "responses", "messages"]), help="The API to speak."),
+)
+run_options = _together(
+    click.option("--model", metavar="NAME", help="The model to ask."),
+    provider_options,
+    click.option("--max-cost", type=click.FloatRange(0), metavar="DOLLARS", help="For the whole tree."),
+    click.option("--max-requests", type=click.IntRange(0), metavar="N", help="For the whole tree."),
+    click.option("--plain", is_flag=True, help="Print lines, also on a terminal."),
+)
+fleet_options = _together(
+    click.option(
+        "--temporal",
+        envvar="TERZETTO_TEMPORAL",
+        show_envvar=True,
+        metavar="HOST:PORT",
+        help="A fleet's server.",
+    ),
+    click.option("--queue", default="terzetto", show_default=True, help="The fleet's task queue."),
+)
+
+
+def fleet_from(choices: dict[str, Any]) -> "Temporal | None":
+    """The namespace, API key and TLS come from the variables and file that Temporal's own tools read."""
+    if not choices.get("temporal"):
+        return None
+    try:
+        from ..fleet import Temporal
+    except ModuleNotFoundError as error:
+        raise click.ClickException(str(error)) from None
+    from temporalio.envconfig import ClientConfig
+
+    options: dict[str, Any] = {**ClientConfig.load_client_connect_config()}
+    options.pop("target_host", None)
+    return Temporal(choices["temporal"], queue=choices["queue"], **options)
 
 
 def provider_from(choices: dict[str, Any]) -> providers.Provider | None:
@@ -87,13 +123,15 @@ def store_option(command: F) -> F:
     )(command)
 
 
-def engine_on(store: Store) -> AbstractAsyncContextManager[Engine]:
-    return open_engine(store=store, secret=os.environ.get("TERZETTO_SECRET") or None)
+def engine_on(
+    store: Store, fleet: "Temporal | None" = None, provider: providers.Provider | None = None
+) -> AbstractAsyncContextManager[Engine]:
+    return open_engine(provider, store=store, fleet=fleet, secret=os.environ.get("TERZETTO_SECRET") or None)
 
 
-def store_at(place: str) -> Store:
+def store_at(place: str, **options: Any) -> Store:
     if place.startswith(("postgres://", "postgresql://")):
-        return PostgresStore(place)
+        return PostgresStore(place, **options)
     if "://" in place:
         raise click.UsageError("--store takes the path of a SQLite file, or a postgresql:// URL.")
-    return MemoryStore() if place == ":memory:" else SQLiteStore(place)
+    return MemoryStore() if place == ":memory:" else SQLiteStore(place, **options)

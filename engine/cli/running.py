@@ -14,7 +14,17 @@ from ..protocol.errors import TerzettoError
 from ..protocol.store import Store
 from .loading import load, load_agent
 from .memory import as_labels, recalled
-from .options import budget_from, engine_on, in_trio, provider_from, run_options, store_at, store_option
+from .options import (
+    budget_from,
+    engine_on,
+    fleet_from,
+    fleet_options,
+    in_trio,
+    provider_from,
+    run_options,
+    store_at,
+    store_option,
+)
 from .questions import can_ask, describe
 from .screens import screen_for
 from .stored import next_command, summary_of
@@ -31,6 +41,7 @@ _context_option = click.option(
 @click.argument("prompt")
 @run_options
 @_context_option
+@fleet_options
 @store_option
 @in_trio
 async def run(prompt: str, plain: bool, store: str, **choices: Any) -> int:
@@ -49,6 +60,7 @@ async def run(prompt: str, plain: bool, store: str, **choices: Any) -> int:
 @click.option("--agent", metavar="MODULE:AGENT", help="Needed if `terzetto run` did not start it.")
 @run_options
 @_context_option
+@fleet_options
 @store_option
 @in_trio
 async def resume(id: str, prompt: str | None, plain: bool, store: str, **choices: Any) -> int:
@@ -76,7 +88,7 @@ async def _run(store: Store, id: str, prompt: str | None, choices: dict[str, Any
     agent = load_agent(choices["agent"])
     agent = evolve(agent, model=choices["model"]) if choices.get("model") else agent
     screen = screen_for(agent.name, plain=plain)
-    async with engine_on(store) as engine:
+    async with engine_on(store, fleet_from(choices)) as engine:
         try:
             result = await watch(
                 engine,

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import get_args
+from typing import Any, get_args
 
 import click
 from click.core import ParameterSource
@@ -13,8 +13,9 @@ from ..protocol.errors import UnknownConversation
 from ..protocol.items import Message
 from ..protocol.pending import Answer, Pending
 from ..protocol.store import Store, StoredStatus, Summary
-from .memory import LABEL_PREFIX, recalled
-from .options import engine_on, in_trio, store_at, store_option
+from ..stores import labels as spread
+from .memory import recalled
+from .options import engine_on, fleet_from, fleet_options, in_trio, store_at, store_option
 from .outline import Outline
 from .questions import describe, typed_value
 from .text import counted, inert, one_line
@@ -85,11 +86,12 @@ async def show(id: str, every: bool, store: str) -> None:
 @click.argument("id")
 @click.argument("pending_ids", metavar="[PENDING]...", nargs=-1)
 @_all_option
+@fleet_options
 @store_option
 @in_trio
-async def approve(id: str, pending_ids: Sequence[str], every: bool, store: str) -> None:
+async def approve(id: str, pending_ids: Sequence[str], every: bool, **where: Any) -> None:
     """Approve calls. If only one waits, PENDING can be left out."""
-    await _answer(store, id, pending_ids, every, "is approved", Pending.approve)
+    await _answer(where, id, pending_ids, every, "is approved", Pending.approve)
 
 
 @click.command()
@@ -97,23 +99,25 @@ async def approve(id: str, pending_ids: Sequence[str], every: bool, store: str) 
 @click.argument("pending_ids", metavar="[PENDING]...", nargs=-1)
 @click.option("--reason", default="", help="What the model is told.")
 @_all_option
+@fleet_options
 @store_option
 @in_trio
-async def reject(id: str, pending_ids: Sequence[str], reason: str, every: bool, store: str) -> None:
+async def reject(id: str, pending_ids: Sequence[str], reason: str, every: bool, **where: Any) -> None:
     """Reject calls. If only one waits, PENDING can be left out."""
-    await _answer(store, id, pending_ids, every, "is rejected", lambda pending: pending.reject(reason))
+    await _answer(where, id, pending_ids, every, "is rejected", lambda pending: pending.reject(reason))
 
 
 @click.command()
 @click.argument("id")
 @click.argument("pending_id", metavar="PENDING")
 @click.argument("value")
+@fleet_options
 @store_option
 @in_trio
-async def resolve(id: str, pending_id: str, value: str, store: str) -> None:
+async def resolve(id: str, pending_id: str, value: str, **where: Any) -> None:
     """Give the result of a call that waits for one, as text or JSON."""
     await _answer(
-        store, id, [pending_id], False, "has its result", lambda it: it.resolve(typed_value(value, it))
+        where, id, [pending_id], False, "has its result", lambda it: it.resolve(typed_value(value, it))
     )
 
 
@@ -135,9 +139,8 @@ COMMANDS = [list_, show, approve, reject, resolve, delete]
 
 
 async def summary_of(store: Store, id: str) -> Summary:
-    for summary in await store.list():
-        if summary.id == id:
-            return summary
+    for summary in await store.list(id=id):
+        return summary
     raise UnknownConversation(f"there is no conversation {id!r}; `terzetto list` shows those there are")
 
 
@@ -152,19 +155,27 @@ def next_command(name: str, id: str) -> str:
 
 
 async def _answer(
-    store: str, id: str, ids: Sequence[str], every: bool, verb: str, answer: Callable[[Pending], Answer]
+    where: dict[str, Any],
+    id: str,
+    ids: Sequence[str],
+    every: bool,
+    verb: str,
+    answer: Callable[[Pending], Answer],
 ) -> None:
-    kept = store_at(store)
-    async with engine_on(kept) as engine:
+    kept, fleet = store_at(where["store"]), fleet_from(where)
+    async with engine_on(kept, fleet) as engine:
         chosen = _choose((await engine.load(id)).pending, ids, every)
         await engine.send(id, answers=[answer(pending) for pending in chosen])
-        is_live = (await summary_of(kept, id)).is_live
+        summary = await summary_of(kept, id)
     for pending in chosen:
         click.echo(describe(pending, verb))
-    click.echo(
-        "Its runner takes it from here." if is_live else f"To continue: {next_command('resume', id)}",
-        err=True,
-    )
+    is_on_fleet = bool(spread.recalled(spread.FLEET, summary.labels))
+    if summary.is_live or (is_on_fleet and fleet):
+        click.echo("Its runner takes it from here.", err=True)
+    elif is_on_fleet:
+        click.echo(f"To continue: {next_command('wake', id)} --temporal HOST:PORT", err=True)
+    else:
+        click.echo(f"To continue: {next_command('resume', id)}", err=True)
 
 
 def _choose(pendings: list[Pending], ids: Sequence[str], every: bool) -> list[Pending]:
@@ -190,7 +201,6 @@ def _status(summary: Summary) -> str:
 
 
 def _about(summary: Summary) -> str:
-    labels = [
-        f"{name}={value}" for name, value in summary.labels.items() if not name.startswith(LABEL_PREFIX)
-    ]
-    return one_line(" ".join([recalled(summary.labels).get("agent", ""), *labels]))
+    labels = [f"{name}={value}" for name, value in spread.without_ours(summary.labels).items()]
+    ours = spread.recalled(spread.FLEET, summary.labels) | recalled(summary.labels)
+    return one_line(" ".join([ours.get("agent", ""), *labels]))

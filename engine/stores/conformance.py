@@ -64,6 +64,17 @@ async def _ids(store: Store, **filters: Any) -> list[str]:
 
 
 @_check
+async def tails_give_what_follows_each_position(store: Store) -> None:
+    records = [("", b"0"), ("3.0", b"1"), ("", b"2")]
+    await _make(store, Append("long", await _hold(store, "long"), 0, records))
+    await _create(store, "short")
+    tails = await store.tails([("long", 1), ("unknown", 0), ("short", 1), ("long", 0), ("short", 0)])
+    _expect([list(tail) for tail in tails], [records[1:], [], [], records, [_RECORD]])
+    _expect(await _ids(store, id="short"), ["short"])
+    _expect(await _ids(store, id="unknown"), [])
+
+
+@_check
 async def records_come_back_exactly_and_in_order(store: Store) -> None:
     id = 'it\'s 100% "é"; -- ? 🎻'
     records = [("", bytes(range(256))), ("3.0-2.1", b"x" * 1_000_000), ("", b"")]

@@ -12,7 +12,7 @@ import trio
 
 from ..protocol.entries import Status
 from ..protocol.errors import UsageError
-from ..protocol.store import Change, Outcome, Stored, StoredStatus, Summary
+from ..protocol.store import Change, Outcome, Record, Stored, StoredStatus, Summary
 from .names import check_labels, check_name
 from .tables import Tables
 
@@ -66,6 +66,9 @@ class SQLStore(abc.ABC):
         check_name(id)
         return await self._do(lambda tables: tables.read(id, route, first_record, first_letter), writes=False)
 
+    async def tails(self, positions: Sequence[tuple[str, int]]) -> Sequence[Sequence[Record]]:
+        return await self._do(lambda tables: tables.tails(positions), writes=False)
+
     async def post(self, id: str, number: int, letter: bytes) -> None:
         await self._do(lambda tables: self._post(tables, id, number, letter), writes=True)
 
@@ -75,6 +78,7 @@ class SQLStore(abc.ABC):
     async def list(
         self,
         *,
+        id: str | None = None,
         status: StoredStatus | None = None,
         labels: Mapping[str, str] | None = None,
         parent: str | None = None,
@@ -85,10 +89,13 @@ class SQLStore(abc.ABC):
             raise UsageError(f"a status is one of {', '.join(_STATUSES)}, not {status!r}")
         if limit is not None and limit < 0:
             raise UsageError(f"a limit cannot be negative, as {limit} is")
-        if parent is not None:
-            check_name(parent)
+        for name in (id, parent):
+            if name is not None:
+                check_name(name)
         check_labels(wanted := labels or {})
-        return await self._do(lambda tables: tables.summaries(status, wanted, parent, limit), writes=False)
+        return await self._do(
+            lambda tables: tables.summaries(id, status, wanted, parent, limit), writes=False
+        )
 
     async def delete(self, id: str) -> bool:
         """Delete a conversation and all that descend from it. False if there was none.

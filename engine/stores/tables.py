@@ -189,6 +189,13 @@ class Tables:
         records = self._records(row, route, first_record)
         return Stored(records, self._letters(row, first_letter), row.taken, row.fence, row.length)
 
+    def tails(self, positions: Sequence[tuple[str, int]]) -> list[list[Record]]:
+        ids = [id for id, _ in positions]
+        rows = {
+            row[0]: Row(*row) for row in self._for_ids(f"SELECT {_COLUMNS} FROM terzetto_conversations", ids)
+        }
+        return [self._records(rows[id], first=first) if id in rows else [] for id, first in positions]
+
     def post(self, id: str, number: int, letter: bytes) -> None:
         row = self._lock([id]).get(id)
         if row is None:
@@ -204,10 +211,15 @@ class Tables:
         return set(self.execute("SELECT id, max(number) FROM terzetto_letters GROUP BY id", ()))
 
     def summaries(
-        self, status: str | None, labels: Mapping[str, str], parent: str | None, limit: int | None
+        self,
+        id: str | None,
+        status: str | None,
+        labels: Mapping[str, str],
+        parent: str | None,
+        limit: int | None,
     ) -> list[Summary]:
         query, values = f"SELECT {_COLUMNS} FROM terzetto_conversations WHERE TRUE", list[Any]()
-        for column, value in (("status", status), ("parent", parent)):
+        for column, value in (("id", id), ("status", status), ("parent", parent)):
             if value is not None:
                 query += f" AND {column} = ?"
                 values.append(value)

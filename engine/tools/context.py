@@ -14,6 +14,7 @@ from typing_extensions import TypeVar
 
 from ..actors.job import Job
 from ..actors.tree import logger
+from ..protocol import routes
 from ..protocol.errors import InvalidArguments, RunOver, UsageError
 from ..protocol.events import Custom
 from ..protocol.items import Call, Item
@@ -92,11 +93,12 @@ class Context(Generic[ContextT_co]):
     @property
     def idempotency_key(self) -> str:
         """Names this call alone, and is the same whenever and wherever it is resumed or replayed."""
-        return self._job.id
+        seat = self._job.seat
+        return routes.identify(*seat.tree.locate(routes.join(seat.origin.route, self._job.state.key)))
 
     @property
     def conversation_id(self) -> str:
-        return self._job.seat.tree.id
+        return self._job.seat.tree.locate("")[0]
 
     @property
     def path(self) -> tuple[str, ...]:

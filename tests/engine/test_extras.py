@@ -26,6 +26,7 @@ def test_importing_terzetto_loads_no_extra():
         ("mcp", "import terzetto.mcp"),
         ("otel", "from terzetto.telemetry import OpenTelemetry; OpenTelemetry()"),
         ("testing", "from terzetto.testing import check"),
+        ("temporal", "import terzetto.fleet"),
         ("postgres", "from terzetto.stores import PostgresStore; PostgresStore('')"),
     ],
 )
