@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 OutputT = TypeVar("OutputT", default=str)
 
 _KEEP_ALL = Replay()
-_STARTS_PER_TICK = 16
+_STARTS_PER_TICK = 4
 _CLOCK_SLACK = 0.05
 _POSTBOXES = 16
 
