@@ -5,7 +5,7 @@ UV_VERSION := 0.14.0
 export UV_CACHE_DIR ?= $(CURDIR)/.tools/cache
 export UV_PYTHON_INSTALL_DIR ?= $(CURDIR)/.tools/python
 
-.PHONY: demo test check format bench
+.PHONY: demo test check format docs bench
 
 demo: $(UV)
 	$(UV) run --quiet --no-dev terzetto demo $(ARGS)
@@ -22,6 +22,9 @@ check: $(UV)
 format: $(UV)
 	$(UV) run ruff check --fix-only
 	$(UV) run ruff format
+
+docs: $(UV)
+	$(UV) run python docs/write_reference.py
 
 bench: $(UV)
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(UV) run python -m benchmarks $(ARGS)

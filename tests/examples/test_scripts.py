@@ -1,11 +1,10 @@
 """Each example, run as its docstring says, with no API key."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+
+from tests.programs import run_program
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ENDINGS = {
@@ -17,13 +16,7 @@ ENDINGS = {
 
 
 def run_example(name, folder, *arguments):
-    keyless = {variable: value for variable, value in os.environ.items() if not variable.endswith("_API_KEY")}
-    command = [sys.executable, "-X", "utf8", EXAMPLES / name, *arguments]
-    finished = subprocess.run(
-        command, cwd=folder, env=keyless, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8"
-    )
-    assert (finished.returncode, finished.stderr) == (0, "")
-    return finished.stdout.strip()
+    return run_program(EXAMPLES / name, folder, *arguments)
 
 
 # A script that is added is run too, whether or not its ending is listed.
