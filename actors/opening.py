@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 from ..protocol import acceptance, notices, routes
 from ..protocol.calls import CallState
 from ..protocol.entries import Answered, Began, Ended, Entry, Finished, Input, Joined
-from ..protocol.errors import InvalidJournal, PromptRejected
+from ..protocol.errors import InvalidJournal, PromptRejected, Refused
 from ..protocol.folding import fold
 from ..protocol.hooks import SessionStart, UserPromptSubmit
 from ..protocol.items import Item, Message
@@ -108,6 +108,12 @@ def check_children(tree: Tree, ledger: Ledger) -> None:
             )
 
 
+def check_is_root(id: str, ledger: Ledger) -> None:
+    """Reached directly, a remote subagent would be out of its tree's guards, budget and signatures."""
+    if root := ledger.began and ledger.began.root:
+        raise Refused(f"{id!r} is a remote subagent of {root!r}: answer, steer and resume that instead")
+
+
 def accept_answers(seat: Seat, answers: tuple[Answer, ...]) -> list[Answered]:
     if not answers:
         return []
@@ -118,7 +124,9 @@ def accept_answers(seat: Seat, answers: tuple[Answer, ...]) -> list[Answered]:
 
 async def begin(seat: Seat, scribe: Scribe, opening: Opening) -> None:
     """Journal the start of a run. If this raises, nothing has been."""
-    ledger, spec = seat.ledger, seat.spec
+    ledger, spec, graft = seat.ledger, seat.spec, None if seat.parent else seat.tree.graft
+    if not (graft or seat.parent):
+        check_is_root(seat.tree.id, ledger)
     if spec.hooks:
         has_approval = bool(spec.approvals) or any(tool.approval for tool in spec.tools.values())
         await seat.hook(SessionStart(bool(spec.tools), has_approval, seat.tree.writer is not None))
@@ -142,7 +150,16 @@ async def begin(seat: Seat, scribe: Scribe, opening: Opening) -> None:
     if items:
         scribe.record(Input(items, opening.input_key))
     signer = seat.tree.signer.name if seat.tree.signer and not seat.parent else None
-    scribe.record(Began(spec.name, seat.tree.now(), is_fresh, opening.run_key, signer))
+    scribe.record(
+        Began(
+            spec.name,
+            seat.tree.now(),
+            is_fresh,
+            opening.run_key,
+            signer,
+            graft.conversation if graft else None,
+        )
+    )
     for answered in answers:
         scribe.record(answered)
     if ledger.pendings:

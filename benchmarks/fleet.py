@@ -117,10 +117,10 @@ async def cost_of_waiting(workload, engine, meters, count, seconds):
         await trio.sleep(seconds)
         cost = between(before, meters.read(), count * (trio.current_time() - began))
         memory = resident_kb(meters.worker)
-        async with trio.open_nursery() as stopping:
-            for each in live:
-                stopping.start_soon(engine.fleet.cancel, each.id)
         nursery.cancel_scope.cancel()
+    async with trio.open_nursery() as nursery:
+        for each in live:
+            nursery.start_soon(engine.fleet.cancel, each.id)
     return cost, memory
 
 

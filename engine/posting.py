@@ -8,7 +8,7 @@ from collections import deque
 import trio
 
 from .actors.desk import MAX_QUEUED_INPUT
-from .actors.opening import Opening
+from .actors.opening import Opening, check_is_root
 from .conversation import Conversation
 from .host import Host
 from .protocol import acceptance, records
@@ -71,6 +71,7 @@ class Postbox:
     def _letter(self, message: Opening) -> Letter:
         """What is new in the message. The runner will trust it, so it is checked as the runner would."""
         view, ledger, signer = self._view, self._view.ledger, self._host.signer
+        check_is_root(self._id, ledger)
         answers = acceptance.accept(
             message.answers, ledger, now=self._host.now(), signer=signer, check=check, posted=view.answers
         )

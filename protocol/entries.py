@@ -25,6 +25,7 @@ class Began:
 
     Attributes:
         signer: Names the engine's secret, if it had one. From then on an approval takes a secret.
+        root: If this is a remote subagent's own conversation, that of its whole tree.
     """
 
     agent: str
@@ -32,6 +33,7 @@ class Began:
     fresh: bool
     key: str | None = None
     signer: str | None = None
+    root: str | None = None
 
 
 @frozen

@@ -157,7 +157,8 @@ class Fleet:
 
     async def wake(self, id: str) -> None:
         """Have a worker take a conversation up where it stands. `engine.send` does this by itself."""
-        await self._link.wake((await self._terms(id)).queue, id)
+        terms = await self._terms(id)
+        await self._link.wake(terms.queue, terms.above.conversation if terms.above else id)
 
     async def cancel(self, id: str) -> None:
         """Cancel a run and its remote subagents, resumably. Returns once all of them have stopped."""

@@ -64,6 +64,7 @@ class Shift:
         self._id = id
         self._free_slots = free_slots
         self._waits = 0
+        self._is_handing_over = False
         self._scope = trio.CancelScope()
         self._leaving = trio.Event()
         self._execution: Execution | None = None
@@ -123,6 +124,7 @@ class Shift:
             graft=above and Graft(above.conversation, above.route, (*above.agents[1:], agent.name)),
         )
         self._ties.ancestors, self._ties.waiting = ancestors, self._without_slot
+        self._ties.is_handing_over = lambda: self._is_handing_over
         if isinstance(spend, Borrower):
             spend.tree, spend.waiting = execution.tree, self._without_slot
         return execution
@@ -170,8 +172,7 @@ class Shift:
         with trio.move_on_after(self._service.grace):
             while self._execution and self._is_busy(self._execution):  # noqa: ASYNC110
                 await trio.sleep(_GLANCE)
-        if self._execution and not self._scope.cancel_called:
-            self._ties.is_handing_over = True
+        self._is_handing_over = not self._scope.cancel_called
         self._scope.cancel()
 
     def _is_busy(self, execution: Execution) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import trio
 from attrs import define, field
 
-from ..protocol.errors import StoreError
+from ..protocol.errors import InvalidJournal, StoreError
 from ..protocol.store import Record, Store
 
 
@@ -30,6 +30,9 @@ class Tails:
         batch.wanted.append((id, position))
         batch.begun.set()
         await batch.done.wait()
+        if isinstance(batch.found, InvalidJournal):
+            # One damaged conversation must not fail those that were read with it.
+            return (await self._store.tails([(id, position)]))[0]
         if isinstance(batch.found, Exception):
             raise StoreError(f"{id!r} could not be read: {batch.found}") from batch.found
         return batch.found[index]

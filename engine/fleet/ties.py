@@ -34,7 +34,7 @@ class Ties:
 
     ancestors: Ancestors = ()
     waiting: Callable[[], AbstractContextManager[object]] = staticmethod(contextlib.nullcontext)
-    is_handing_over = False
+    is_handing_over: Callable[[], bool] = staticmethod(lambda: False)
 
     def __init__(self, fleet: Fleet, root: Seat) -> None:
         assert isinstance(root.tree.spend, Lender)
@@ -66,7 +66,7 @@ class Ties:
     @property
     def spares_children(self) -> bool:
         """Whether the run is only changing hands, so that its children should work on."""
-        return self.is_handing_over or isinstance(self._tree.error, StoreError | FleetUnreachable)
+        return self.is_handing_over() or isinstance(self._tree.error, StoreError | FleetUnreachable)
 
     def adopt(self, route: str) -> None:
         self._strays.discard(route)

@@ -169,6 +169,16 @@ async def test_a_live_run_keeps_its_terms(site):
         assert (await engine.fleet.result(id)).status == "complete"
 
 
+async def test_input_that_was_cancelled_before_it_was_read_is_not_given_the_last_answer(site):
+    async with site.engine() as engine:
+        async with site.worker():
+            id = (await engine.fleet.run(packer, plan(), labels=site.labels)).conversation.id
+        async with site.worker(context=lambda _: trio.Event().wait()):
+            await engine.send(id, input="More.")
+            await engine.fleet.cancel(id)
+        assert (await engine.fleet.result(id)).status == "cancelled"
+
+
 async def test_an_unknown_agent_or_conversation_is_named(site):
     async with site.worker(), site.engine() as engine:
         with pytest.raises(FleetError, match="no agent named 'pakker', only boss, loader, packer"):

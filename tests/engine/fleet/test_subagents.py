@@ -6,7 +6,7 @@ import pytest
 import trio
 from attrs import evolve
 
-from terzetto import Agent, Answer, Budget, Limits, UsageError, events
+from terzetto import Agent, Answer, Budget, Limits, Refused, StaleApproval, UsageError, events, tool
 from terzetto.fleet import FleetError
 from terzetto.hooks import Hooks, PreToolUse, PreToolUseResult
 from tests.engine.fleet import depot
@@ -221,6 +221,38 @@ async def test_a_child_stays_remote_when_its_tool_no_longer_is(site):
         [child] = await engine.store.list(parent="trip")
 
     assert (result.text, child.status) == ("paid ada", "complete")
+
+
+async def test_a_child_is_reached_only_through_its_root(site):
+    async with site.worker(), site.engine() as engine:
+        await engine.run(
+            boss, plan([delegate("packer", [step("pay", to="ada")])]), conversation="trip", labels=site.labels
+        )
+        [child] = await engine.store.list(parent="trip")
+        answers = [pending.approve() for pending in (await engine.load(child.id)).pending]
+        with pytest.raises(Refused, match="is a remote subagent of 'trip'"):
+            await engine.send(child.id, answers=answers)
+        with pytest.raises(Refused, match="is a remote subagent of 'trip'"):
+            await engine.run(packer, conversation=child.id, answers=answers, context=site.effects)
+
+    assert site.effects.lines() == []
+
+
+async def test_an_approval_that_a_worker_cannot_act_on_is_not_used_up(site):
+    async with site.engine() as engine:
+        async with site.worker():
+            prompt = plan([delegate("packer", [step("pay", to="ada")])])
+            paused = await engine.run(boss, prompt, conversation="trip", labels=site.labels)
+        answers = [paused.pending[0].approve()]
+        async with site.worker(evolve(packer, tools=[tool(name="pay", require_approval=True)(pay_by_card)])):
+            with pytest.raises(StaleApproval):
+                await engine.run(boss, conversation="trip", answers=answers)
+        async with site.worker():
+            assert (await engine.run(boss, conversation="trip", answers=answers)).text == "paid ada"
+
+
+async def pay_by_card(card: int) -> str:
+    """Take other arguments than the tool that was approved."""
 
 
 async def test_a_remote_tool_needs_a_fleet():
