@@ -36,7 +36,11 @@ async def refund(ctx: Context[Shop], order: str, amount: int) -> str:
 support = Agent("openai/gpt-5-mini", name="support", tools=[look_up, tool(refund)])
 fixed = Agent("openai/gpt-5-mini", name="support", tools=[look_up, tool(refund, max_concurrency=1)])
 
-ARGUMENTS = {"refund": {"order": st.sampled_from(["A-1", "B-2"]), "amount": st.integers(1, 100)}}
+OPTIONS = {
+    "context": Shop,
+    "real": ["refund"],
+    "arguments": {"refund": {"order": st.sampled_from(["A-1", "B-2"]), "amount": st.integers(1, 100)}},
+}
 
 
 def never_more_than_was_paid(trace: Trace) -> None:
@@ -47,8 +51,8 @@ def never_more_than_was_paid(trace: Trace) -> None:
 
 if __name__ == "__main__":
     try:
-        check(support, never_more_than_was_paid, context=Shop, real=["refund"], arguments=ARGUMENTS)
+        check(support, never_more_than_was_paid, **OPTIONS, seed=0)
     except CheckFailed as failure:
         print(failure)
     print("With the fix:")
-    print(check(fixed, never_more_than_was_paid, context=Shop, real=["refund"], arguments=ARGUMENTS))
+    print(check(fixed, never_more_than_was_paid, **OPTIONS, seed=0))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, Unpack
 
@@ -19,7 +18,9 @@ from .guarantees import verify
 from .reports import CheckFailed, Report, calling_code, session
 from .scenario import Scenario
 from .simulation import Options, Simulation
+from .strategies import BACKEND
 from .trace import Trace
+from .virtual import collection_put_off
 
 Invariant: TypeAlias = Callable[[Trace], object]
 
@@ -39,7 +40,7 @@ def check(
     It all happens on a virtual clock. No provider is asked, and only the bodies of `real` tools run.
 
     Args:
-        invariants: Functions of a `Trace` that assert, or return False if they do not hold.
+        invariants: Functions of a `Trace` that assert, or return whether they hold.
         examples: How many to try, by default 500.
         seed: Makes the search repeatable. Without it, Hypothesis's current profile decides.
         scenario: Play just this one, as a failure's report does.
@@ -49,10 +50,12 @@ def check(
     """
     __tracebackhide__ = True
     for invariant in invariants:
-        if not callable(invariant) or inspect.iscoroutinefunction(invariant):
-            raise UsageError(f"an invariant is a sync function of the trace, not {invariant!r}")
+        if not callable(invariant):
+            raise UsageError(f"an invariant is a function of the trace, not {invariant!r}")
     if examples is not None and (type(examples) is not int or examples < 1):
         raise UsageError(f"examples must be an integer from 1 up, not {examples!r}")
+    if not isinstance(scenario, Scenario | None):
+        raise UsageError(f"scenario takes a Scenario, not {scenario!r}")
     search = _Search(Simulation(agent, **options), invariants, Report(agent.name))
     began = time.perf_counter()
     if scenario:
@@ -61,17 +64,20 @@ def check(
         examples = examples or session.examples or DEFAULT_EXAMPLES
         _outside_trio(lambda: search.run(examples, session.seed if seed is None else seed))
     search.report.seconds = time.perf_counter() - began
-    session.note(search.report)
     if search.failure:
         trace, error = search.failure
         raise CheckFailed.of(trace, error, calling_code(sys._getframe(1))) from error
-    if not scenario and (idle := sorted(search.simulation.named - search.report.tools.keys())):
+    simulation, report = search.simulation, search.report
+    idle = (simulation.named - report.tools.keys()) | (simulation.real - report.real.keys())
+    if idle and not scenario:
         raise CheckFailed(
-            f"{', '.join(idle)} never ran, so this check says nothing about it. Is it a tool of this tree, "
-            "and can generated arguments pass its guards? If not, give it some in arguments=.\n"
-            f"{search.report}"
+            f"{', '.join(sorted(idle))} never ran, so this check says nothing about it. Is it a tool of this "
+            "tree, and can generated arguments pass its guards? If not, give it some in arguments=.\n"
+            f"{report}"
         )
-    return search.report
+    if not scenario:
+        session.note(report)
+    return report
 
 
 def _outside_trio(work: Callable[[], None]) -> None:
@@ -95,6 +101,7 @@ class _Search:
 
     def run(self, examples: int, seed: int | None) -> None:
         @hypothesis.settings(
+            backend=BACKEND,
             max_examples=examples,
             deadline=None,
             database=None,
@@ -105,8 +112,9 @@ class _Search:
         )
         @hypothesis.given(st.data())
         def search(data: st.DataObject) -> None:
-            if not self._holds(self.simulation.explore(data)):
-                raise _Found
+            with collection_put_off():
+                if not self._holds(self.simulation.explore(data)):
+                    raise _Found
 
         try:
             (search if seed is None else hypothesis.seed(seed)(search))()
@@ -125,23 +133,46 @@ class _Search:
             raise_what_user_code_did(trace)
             verify(trace)
             for invariant in self._invariants:
-                if invariant(trace) is False:
-                    raise AssertionError(f"{getattr(invariant, '__name__', invariant)} returned False")
-        except hypothesis.errors.HypothesisException:
+                _assert(invariant, trace)
+        except (hypothesis.errors.HypothesisException, UsageError):
             raise
-        except Exception as error:
+        except _failures() as error:
             self.failure = trace, error
             return False
         return True
+
+
+def _assert(invariant: Invariant, trace: Trace) -> None:
+    verdict, name = invariant(trace), getattr(invariant, "__name__", invariant)
+    if isinstance(verdict, Coroutine | Generator):
+        verdict.close()
+    if isinstance(verdict, Awaitable | Generator | AsyncGenerator):
+        raise UsageError(
+            f"{name} gave a {type(verdict).__name__}, and so checked nothing: use a plain function"
+        )
+    if verdict is not None and not verdict:
+        raise AssertionError(f"{name} returned {verdict!r}")
+
+
+def _failures() -> tuple[type[BaseException], ...]:
+    """What `pytest.fail` and `pytest.raises` raise is no `Exception`."""
+    pytest = sys.modules.get("pytest")
+    return (Exception, pytest.fail.Exception) if pytest else (Exception,)
 
 
 def raise_what_user_code_did(trace: Trace) -> None:
     """The engine would only tell the model of a failed assertion, and carry on."""
     errors = [*[body.error for body in trace.bodies], *trace.errors, *[run.error for run in trace.runs]]
     for error in filter(None, errors):
-        for cause in error.exceptions if isinstance(error, BaseExceptionGroup) else [error]:
+        for cause in _leaves(error):
             if isinstance(cause, AssertionError | CallbackError):
                 raise cause
     for run in trace.runs:
         if isinstance(run.error, UsageError):
             raise run.error
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for each in error.exceptions for leaf in _leaves(each)]
+    return [error]

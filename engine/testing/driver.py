@@ -9,12 +9,14 @@ from typing import Any
 
 import trio
 
+from ..actors.opening import is_final
 from ..actors.tree import logger
 from ..agent import Agent
 from ..conversation import Conversation
 from ..engine import Engine, open_engine
 from ..inputs import Input
 from ..protocol import routes
+from ..protocol.entries import Began, Ended
 from ..protocol.errors import AnswerRefused, ProviderError, Refused, RunOver, TerzettoError
 from ..protocol.events import PendingOpened
 from ..protocol.pending import Answer, Pending
@@ -43,11 +45,13 @@ class Driver:
         self._agent = agent
         self.trace = trace = world.trace
         self._interceptor = Interceptor(world)
-        is_stored = trace.scenario.stored or any(act.deed in ("crash", "send") for act in trace.scenario.acts)
+        is_stored = trace.scenario.stored or any(
+            it.is_at_the_store or it.deed == "send" for it in trace.scenario.acts
+        )
         self.store = SimulatedStore(world, lease=100 * FOREVER) if is_stored else None
         self.conversation: Conversation | None = None
         self._input: Input | None = input
-        self._inputs = 1
+        self._inputs, self._said, self._budgets = 1, 0, 0
         self._acts: list[Act] = []
         self._steps = 0
         self._again: list[Delivery] = []  # Answers to give a second time.
@@ -61,11 +65,11 @@ class Driver:
 
     def plan(self, acts: Sequence[Act]) -> None:
         """Replace what is to be done to the runs, counting from now."""
-        self._acts, self._steps = [act for act in acts if act.deed != "crash"], 0
+        self._acts, self._steps = [act for act in acts if not act.is_at_the_store], 0
         if self.store:
             taken = len(self.trace.stored or ())
             self.store.crashes = [
-                Act("crash", taken + it.after, it.ticks) for it in acts if it.deed == "crash"
+                Act(it.deed, taken + it.after, it.ticks) for it in acts if it.is_at_the_store
             ]
 
     def play(self, main: Any) -> None:
@@ -110,9 +114,14 @@ class Driver:
 
     async def run_once(self, deliveries: Sequence[Delivery] = ()) -> None:
         world, trace = self._world, self.trace
-        trace.runs.append(record := RunRecord(self._inputs))
+        is_new = self._input is not None and self._said < self._inputs
+        self._said = self._inputs
+        # After a run that had reached its end, a letter or a queued message starts one with a new budget.
+        marks = [entry for entry in trace.journals.get("", ()) if isinstance(entry, Began | Ended)]
+        self._budgets += is_new or bool(marks and isinstance(marks[-1], Ended) and is_final(marks[-1]))
+        trace.runs.append(record := RunRecord(self._budgets))
         trace.is_over = False
-        world.note(*(("user:", [self._input]) if self._input else ("the run is resumed",)))
+        world.note(*(("user:", [self._input]) if is_new else ("the run is resumed",)))
         for delivery in deliveries:
             self._send(delivery)
         tasks_before = trio.lowlevel.current_statistics().tasks_living
@@ -124,7 +133,7 @@ class Driver:
         record.durable = len(trace.stored or ())
         if record.crashed:
             assert self.store
-            record.result = record.error = None
+            record.result, record.error = None, record.error if record.lost_its_store else None
             self._again += [it for it in deliveries if it.answer]
             await self.store.let_the_lease_lapse()
         else:
@@ -263,7 +272,7 @@ class Driver:
         try:
             self._settle(delivery, await sending is not False)
         except TerzettoError as refusal:
-            self._settle(delivery, None if self._world.has_crashed else False)
+            self._settle(delivery, None if self.trace.runs[-1].crashed else False)
             self._world.note("that is refused:", refusal)
             return refusal
         return None

@@ -11,6 +11,7 @@ from attrs import evolve
 
 from ..actors.gate import Waits
 from ..actors.job import Job
+from ..guard import GuardedBody, LoopGuard
 from ..protocol import hooks
 from ..protocol.hooks import Ruling
 from ..protocol.items import text_of
@@ -34,9 +35,16 @@ class Interceptor:
         self._world = world
         self._tools: dict[ToolSpec, ToolSpec] = {}
         self._plans: dict[Plan, Plan] = {}
+        self._guards: set[int] = set()
         self.model = SimulatedModel(world)
 
     def __call__(self, spec: AgentSpec) -> AgentSpec:
+        guard = spec.source.agent.loop_guard
+        if isinstance(guard, LoopGuard) and id(guard) not in self._guards:
+            # One that all runs share would be spent after the first few examples.
+            self._guards.add(id(guard))
+            guard.reset()
+
         async def plan(seat: Any) -> Plan:
             self.model.seats[seat.session], self._world.tree = seat, seat.tree
             self.model.is_fixed[seat.session] = isinstance(spec.plan, Plan)
@@ -57,15 +65,18 @@ class Interceptor:
     def _replaced(self, tools: Mapping[str, ToolSpec]) -> dict[str, ToolSpec]:
         for tool in tools.values():
             if tool not in self._tools:
-                self._tools[tool] = evolve(
-                    tool,
-                    body=self._body(tool),
-                    validate=tool.validate and self._watched("validate", tool.validate),
-                    approval=self._watched("approval", tool.approval)
-                    if callable(tool.approval)
-                    else tool.approval,
-                )
+                self._tools[tool] = self._stand_in(tool)
         return {name: self._tools[tool] for name, tool in tools.items()}
+
+    def _stand_in(self, tool: ToolSpec) -> ToolSpec:
+        if isinstance(tool.body, GuardedBody):
+            return tool.body.guarding.around(self._stand_in(tool.body.tool))
+        return evolve(
+            tool,
+            body=self._body(tool),
+            validate=tool.validate and self._watched("validate", tool.validate),
+            approval=self._watched("approval", tool.approval) if callable(tool.approval) else tool.approval,
+        )
 
     # Bodies.
 
@@ -79,7 +90,7 @@ class Interceptor:
             world.note(record, "starts", path=record.path)
             try:
                 with world.during(record):
-                    record.result = await self._act_out(tool, invoke, arguments, job)
+                    record.result = await self._act_out(record, invoke, arguments, job)
             except BaseException as error:
                 what = "pauses" if isinstance(error, Waits) else "is cancelled"
                 world.note(record, *(("raises", error) if record.error else (what,)), path=record.path)
@@ -89,12 +100,14 @@ class Interceptor:
 
         return body
 
-    async def _act_out(self, tool: ToolSpec, invoke: Invoke, arguments: Any, job: Job) -> Any:
+    async def _act_out(self, record: CallRecord, invoke: Invoke, arguments: Any, job: Job) -> Any:
+        tool = record.spec
         if invoke.seconds:
             await trio.sleep(invoke.seconds)
         if invoke.fails:
             raise InjectedFailure
         if self._world.runs_for_real(tool):
+            record.is_real = True
             return await tool.body(arguments, job)
         if tool.lifecycle in ("human", "deferred"):
             return Deferral() if tool.lifecycle == "deferred" else None

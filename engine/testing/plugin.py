@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import inspect
 import re
+import textwrap
 from typing import TYPE_CHECKING
 
 import pytest
 
-from .reports import Report, session
+from .reports import session
 
 if TYPE_CHECKING:
     from .cassette import Cassette
@@ -41,6 +42,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             isinstance(item, pytest.Function)
             and inspect.iscoroutinefunction(item.obj)
             and not any(item.get_closest_marker(name) for name in ("trio", "asyncio", "anyio"))
+            and "anyio_backend" not in item.fixturenames
             and any(map(_is_ours, vars(item.module).values()))
         ):
             item.add_marker(pytest.mark.trio)
@@ -52,12 +54,15 @@ def _is_ours(value: object) -> bool:
     return (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__.startswith("terzetto.")
 
 
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    session.test = item.nodeid
+
+
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    reports: list[Report] = session.reports or []
-    if reports := [report for report in reports if report.examples > 1]:
+    if session.reports:
         terminalreporter.section("what terzetto's checks exercised")
-        for report in reports:
-            terminalreporter.line(str(report))
+        for test, report in session.reports:
+            terminalreporter.line(f"{test}\n{textwrap.indent(str(report), '  ')}")
 
 
 @pytest.fixture

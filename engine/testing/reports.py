@@ -12,7 +12,7 @@ from types import FrameType
 from attrs import Factory, define
 
 from .scenario import source_of
-from .trace import Trace
+from .trace import RunRecord, Trace
 
 
 @define
@@ -21,6 +21,7 @@ class Report:
 
     Attributes:
         tools: How often each body started, or for a manual tool was answered.
+        real: How often a tool's own function ran, and `raised` what came out of it.
         seen: How often there was each fault, act, answer and end of a run.
     """
 
@@ -29,29 +30,43 @@ class Report:
     requests: int = 0
     seconds: float = 0
     tools: Counter[str] = Factory(Counter)
+    real: Counter[str] = Factory(Counter)
+    raised: Counter[str] = Factory(Counter)
     seen: Counter[str] = Factory(Counter)
 
     def add(self, trace: Trace) -> None:
         self.examples += 1
         self.requests += len(trace.requests)
-        self.tools.update(body.tool for body in trace.bodies)
-        self.tools.update(
-            it.pending.tool for it in trace.deliveries if it.pending and it.pending.kind == "manual"
-        )
+        for body in trace.bodies:
+            self.tools[body.tool] += 1
+            if body.is_real:
+                self.real[body.tool] += 1
+            if body.error and body.is_real:
+                self.raised[f"{body.tool}: {type(body.error).__name__}"] += 1
+            elif body.error:
+                self.seen["tool failure"] += 1
+        for delivery in trace.deliveries:
+            self.seen[delivery.answer.verb if delivery.answer else "message"] += 1
+            if delivery.pending and delivery.pending.kind == "manual":
+                self.tools[delivery.pending.tool] += 1
         self.seen.update("provider fault" for request in trace.requests if request.error)
-        self.seen.update("tool failure" for body in trace.bodies if body.error)
-        self.seen.update(it.answer.verb if it.answer else "message" for it in trace.deliveries)
-        self.seen.update(f"run {run.result.status if run.result else 'crashed'}" for run in trace.runs)
+        self.seen.update(map(_ending, trace.runs))
 
     def __str__(self) -> str:
-        tools, seen = (
-            ", ".join(f"{name} {count}" for name, count in sorted(counts.items())) or "nothing"
-            for counts in (self.tools, self.seen)
-        )
-        return (
-            f"{self.agent}: {self.examples} examples and {self.requests} requests in {self.seconds:.1f} s\n"
-            f"  ran: {tools}\n  saw: {seen}"
-        )
+        lines = [
+            f"{self.agent}: {self.examples} examples and {self.requests} requests in {self.seconds:.1f} s"
+        ]
+        parts = {"ran": self.tools, "for real": self.real, "raised": self.raised, "saw": self.seen}
+        for title, counts in parts.items():
+            if counts:
+                lines.append(f"  {title}: {', '.join(f'{name} {counts[name]}' for name in sorted(counts))}")
+        return "\n".join(lines)
+
+
+def _ending(run: RunRecord) -> str:
+    if run.crashed:
+        return "store outage" if run.lost_its_store else "crash"
+    return f"run {run.result.status if run.result else 'failed'}"
 
 
 @define
@@ -60,11 +75,12 @@ class Session:
 
     examples: int | None = None
     seed: int | None = None
-    reports: list[Report] | None = None
+    test: str = ""
+    reports: list[tuple[str, Report]] | None = None
 
     def note(self, report: Report) -> None:
         if self.reports is not None:
-            self.reports.append(report)
+            self.reports.append((self.test, report))
 
 
 session = Session()

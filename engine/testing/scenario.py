@@ -14,7 +14,9 @@ from ..protocol.options import one_of, whole
 
 Decision = Literal["yes", "no", "twice", "late"]
 Fault = Literal["throttled", "unavailable", "broken", "overflow", "refused"]
-Deed = Literal["steer", "send", "interrupt", "cancel", "leave", "crash", "cancel_task", "send_to_task"]
+Deed = Literal[
+    "steer", "send", "interrupt", "cancel", "leave", "crash", "outage", "cancel_task", "send_to_task"
+]
 
 _WIDTH = 100
 
@@ -66,8 +68,9 @@ class Act:
 
     Attributes:
         deed: A method of the `Run`, or `engine.send`. `"leave"` cancels the caller's scope.
+            In a `"crash"` the process dies, and in an `"outage"` its store fails for the rest of the run.
         after: How many times a request or a body has started or ended by then.
-            For a crash, how many entries the store has taken.
+            For a crash or an outage, how many entries the store has taken.
         ticks: Turns of the scheduler to let pass after that. A crash with none comes at the next write,
             and with any, before the store has confirmed the last.
     """
@@ -76,6 +79,10 @@ class Act:
     after: int = 0
     ticks: int = 0
 
+    @property
+    def is_at_the_store(self) -> bool:
+        return self.deed in ("crash", "outage")
+
 
 @frozen(kw_only=True)
 class Scenario:
@@ -83,7 +90,7 @@ class Scenario:
 
     Attributes:
         replies: For each agent's name, what its requests get in turn. After those, a final answer.
-        stored: Whether the engine has a store. A crash or a `send` implies one.
+        stored: Whether the engine has a store. A crash, an outage or a `send` implies one.
         waits: Whether answers reach a live run, or a paused one.
         moves_on: Whether the user says something new when resuming.
         observed: Whether anyone subscribes to events.

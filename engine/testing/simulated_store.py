@@ -1,4 +1,4 @@
-"""The store of a simulated world, in front of which a process can die at any entry."""
+"""The store of a simulated world, which can fail at any entry, or see its process die."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from ..protocol.store import Acquire, Append, Change, Outcome, Release, Stored
 from ..stores import MemoryStore
 from .scenario import Act
 from .world import World
+
+_GONE = "the store is out of reach"
 
 
 class SimulatedStore:
@@ -48,8 +50,8 @@ class SimulatedStore:
         return [await self._make(change) for change in changes]
 
     async def _make(self, change: Change) -> Outcome:
-        if self._world.has_crashed:
-            raise StoreError("the process has crashed")
+        if self._world.trace.runs[-1].crashed:
+            raise StoreError(_GONE)
         crash = None
         if isinstance(change, Append) and (crash := self._crash_during(change)):
             kept = change.records[: max(crash.after - change.position, 0)]
@@ -66,8 +68,8 @@ class SimulatedStore:
             self._entries += zip([route for route, _ in change.records], entries, strict=True)
         if crash:
             self.crashes.remove(crash)
-            self._world.crash()
-            raise StoreError("the process has crashed")
+            (self._world.crash if crash.deed == "crash" else self._world.lose_the_store)()
+            raise StoreError(_GONE)
         return outcome
 
     def _crash_during(self, append: Append) -> Act | None:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ..agent import Agent
 from ..inputs import Input
 from ..protocol.errors import UsageError
+from ..protocol.spec import ToolSpec
 from ..protocol.usage import Budget
 from ..tools import Tool
 from .driver import Driver
@@ -47,30 +48,53 @@ def name_of(tool: Named) -> str:
     return tool if isinstance(tool, str) else tool.name
 
 
+def _require_strategies(tool: str, given: Iterable[object]) -> None:
+    for each in given:
+        if not isinstance(each, st.SearchStrategy):
+            raise UsageError(f"{tool} needs a Hypothesis strategy, such as st.just({each!r}), not {each!r}")
+
+
 class Simulation:
     """What `check` is made of, for properties that also generate the agent or take several steps.
 
     Attributes:
-        named: The tools that the options mention.
+        named: The names of the tools that the options mention, and `real` of those whose bodies run.
     """
 
     def __init__(self, agent: Agent[Any], **options: Unpack[Options]) -> None:
+        if not isinstance(agent, Agent):
+            raise UsageError(f"expected an Agent, not {agent!r}")
         if unknown := options.keys() - Options.__optional_keys__:
-            raise UsageError(f"unknown option {', '.join(sorted(unknown))}")
+            known = ", ".join(sorted(Options.__optional_keys__))
+            raise UsageError(f"unknown option {', '.join(sorted(unknown))}; a check takes {known}")
         if not callable(options.get("context", dict)):
             raise UsageError("context must be a function that makes one, as each example needs its own")
         if isinstance(options.get("real"), str | Tool):
             raise UsageError("real takes a list of tools")
         self._agent = agent
         self._options = options
-        self._real = set(map(name_of, options.get("real", ())))
+        self._real = list(options.get("real", ()))
+        self.real = set(map(name_of, self._real))
         arguments = {name_of(tool): each for tool, each in options.get("arguments", {}).items()}
         results = {name_of(tool): each for tool, each in options.get("results", {}).items()}
-        self.named = self._real | arguments.keys() | results.keys()
+        for name, given in arguments.items():
+            _require_strategies(name, given.values() if isinstance(given, Mapping) else [given])
+        for name, result in results.items():
+            _require_strategies(name, [result])
+        self.named = self.real | arguments.keys() | results.keys()
         if not isinstance(explore := options.get("explore", Explore()), Explore):
             raise UsageError(f"explore takes an Explore, such as Explore(faults=False), not {explore!r}")
         self.strategies = (
             Strategies(explore, arguments, results) if arguments or results else from_schemas_alone(explore)
+        )
+
+    def _is_listed(self, tool: ToolSpec) -> bool:
+        """Listing a `Tool` does not list another of the same name, elsewhere in the tree."""
+        return tool.definition.name in self.real and any(
+            each.spec.definition is tool.definition
+            if isinstance(each, Tool)
+            else each == tool.definition.name
+            for each in self._real
         )
 
     def explore(self, data: st.DataObject) -> Trace:
@@ -93,5 +117,5 @@ class Simulation:
             assert data
             return data.draw(self.strategies.replies(*about))
 
-        world = World(trace, self._real, draw if data else None)
+        world = World(trace, self._is_listed, draw if data else None)
         return Driver(world, self._agent, options.get("input", "Hello."))

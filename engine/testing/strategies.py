@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, get_args
 
 from attrs import evolve, field, frozen
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS
 
 from ..protocol import jsontext
 from ..protocol.errors import UsageError
@@ -22,7 +23,14 @@ Strategy: TypeAlias = st.SearchStrategy[Any]
 Arguments: TypeAlias = Mapping[str, Strategy] | Strategy
 Twist: TypeAlias = Callable[[Any], Any]
 
+# Under its own name, Hypothesis makes five examples in six by copying parts of the one before. Few of
+# those differ in when something happens, so faults of timing go unfound. Under another name it draws
+# each example afresh, and shrinks as usual.
+BACKEND = "terzetto"
+AVAILABLE_PROVIDERS[BACKEND] = AVAILABLE_PROVIDERS["hypothesis"]
+
 _KEPT = 1024
+_FROM_OUTSIDE = ("human", "manual", "deferred")
 _SECONDS = (0.1, 1, 45, 600)
 _TASK_ARGUMENTS = st.fixed_dictionaries(
     {"task_id": st.integers(0, 2), "action": st.sampled_from(("check", "result", "cancel", "wait", "steer"))}
@@ -33,13 +41,14 @@ def _with(**changes: Any) -> Twist:
     return functools.partial(evolve, **changes)
 
 
-def _now_and_then(plain: Strategy, twists: list[Twist]) -> Strategy:
-    """Leaves two values in three as they are, and shrinks to that."""
-    if not twists:
-        return plain
-    return st.tuples(plain, st.sampled_from([*[_with()] * 2 * len(twists), *twists])).map(
-        lambda it: it[1](it[0])
-    )
+def _now_and_then(make: Callable[..., Any], twists: list[Twist], *parts: Strategy) -> Strategy:
+    """Makes values of the parts. It leaves two in three without a twist, and shrinks to that."""
+
+    def assemble(drawn: tuple[Any, ...]) -> Any:
+        *values, twist = drawn
+        return twist(make(*values)) if twist else make(*values)
+
+    return st.tuples(*parts, st.sampled_from([None, *[None] * 2 * len(twists), *twists])).map(assemble)
 
 
 def _cut_in_half(invoke: Invoke) -> Invoke:
@@ -55,18 +64,24 @@ def _repeated(reply: Respond) -> Respond:
     return evolve(reply, calls=[*reply.calls, *reply.calls[-1:]])
 
 
+def _under_one_id(reply: Respond) -> Respond:
+    return evolve(reply, calls=[evolve(invoke, id="0") for invoke in reply.calls])
+
+
 @frozen
 class _Offer:
     """A tool on offer. Each example wraps its tools anew, so two are the same if they look it."""
 
     tool: ToolSpec = field(eq=False)
     is_simulated: bool
+    is_answered: bool
     looks: bytes
 
     @classmethod
     def of(cls, tool: ToolSpec, is_simulated: bool) -> _Offer:
         looks = tool.definition.name, tool.definition.parameters, tool.result_schema, tool.lifecycle
-        return cls(tool, is_simulated, jsontext.encode(looks))
+        is_answered = bool(tool.approval) or tool.lifecycle in _FROM_OUTSIDE
+        return cls(tool, is_simulated, is_answered, jsontext.encode(looks))
 
 
 class Strategies:
@@ -93,12 +108,12 @@ class Strategies:
             for observed, waits in ((True, False), (True, True), (False, False))
             for stored in (False, True)
             for moves_on in (False, True)
-            for _ in range(1 if stored or moves_on else 3)
+            for _ in range(1 if stored else 3 if moves_on else 7)
         ]
 
         def assemble(drawn: tuple[list[Act], JsonObject, int]) -> Scenario:
             acts, manner, schedule = drawn
-            needs_a_run = any(act.deed != "crash" for act in acts)
+            needs_a_run = not all(act.is_at_the_store for act in acts)
             scenario = Scenario(acts=acts, schedule=schedule, **manner)
             return evolve(scenario, observed=True) if needs_a_run else scenario
 
@@ -119,27 +134,26 @@ class Strategies:
         if explore.faults:
             twists += [_with(fault=fault) for fault in get_args(Fault)]
         if explore.bad_calls:
-            twists += [_with(truncated=True), _with(calls=[], text="")]
+            twists += [_with(truncated=True), _with(calls=[], text=""), _under_one_id]
         calls = st.lists(st.one_of(invokes), min_size=1, max_size=explore.parallel)
-        reply = _now_and_then((calls if invokes else st.builds(list)).map(Respond), twists)
+        reply = _now_and_then(Respond, twists, calls if invokes else st.builds(list))
         if answers is not None:
             reply |= answers.map(lambda it: Respond(text=jsontext.dumps(it)))
-        return st.lists(reply, max_size=explore.replies)
+        # A plain list would be empty one time in four, and exercise nothing.
+        some = st.lists(reply, min_size=1, max_size=explore.replies)
+        return st.tuples(st.sampled_from(range(16)), some).map(lambda it: it[1] if it[0] else [])
 
     def _make_invoke(self, offer: _Offer) -> Strategy:
         explore, tool, name = self._explore, offer.tool, offer.tool.definition.name
         returns: Strategy = st.none()
-        if offer.is_simulated or tool.lifecycle in ("human", "manual", "deferred"):
+        if offer.is_simulated or tool.lifecycle in _FROM_OUTSIDE:
             returns = (
                 self._results[name].map(to_json)
                 if name in self._results
                 else values.fitting(tool.result_schema)
             )
-        plain = st.tuples(self._arguments_of(tool), returns).map(
-            lambda it: Invoke(name, it[0], returns=it[1])
-        )
         if tool.source == "builtin":
-            return plain
+            return _TASK_ARGUMENTS.map(functools.partial(Invoke, name))
         twists: list[Twist] = []
         if explore.delays:
             twists += [
@@ -147,11 +161,15 @@ class Strategies:
             ]
         if explore.failures:
             twists += [_with(fails=True), _with(fails=True, seconds=1)]
-        if explore.refusals:
+        if explore.refusals and not offer.is_answered:  # A rule of the agent may still ask.
             twists += [_with(answer=answer) for answer in ("no", "no", "twice", "late")]
         if explore.bad_calls:
             twists += [_cut_in_half, _ill_typed, _with(tool="no_such_tool"), _with(id="0")]
-        invokes = _now_and_then(plain, twists)
+        arguments = self._arguments_of(tool)
+        invokes = _now_and_then(lambda given, it: Invoke(name, given, returns=it), twists, arguments, returns)
+        if explore.refusals and offer.is_answered:
+            answers = st.sampled_from(("yes", "yes", "yes", "no", "twice", "late"))
+            invokes = st.tuples(invokes, answers).map(lambda it: evolve(it[0], answer=it[1]))
         if explore.delays and tool.lifecycle == "background":
             # Within its grace a task is hardly different from any other call.
             return invokes | st.tuples(invokes, st.sampled_from(_SECONDS[1:])).map(
@@ -160,8 +178,6 @@ class Strategies:
         return invokes
 
     def _arguments_of(self, tool: ToolSpec) -> st.SearchStrategy[Json]:
-        if tool.source == "builtin":
-            return _TASK_ARGUMENTS
         name, schema = tool.definition.name, tool.definition.parameters
         given = self._arguments.get(name, {})
         if isinstance(given, st.SearchStrategy):

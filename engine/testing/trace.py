@@ -7,7 +7,7 @@ from typing import Any, Literal
 from attrs import Factory, define, field, frozen
 
 from ..protocol import jsontext
-from ..protocol.entries import Entry
+from ..protocol.entries import Entry, Finished
 from ..protocol.events import Event
 from ..protocol.items import Call, Item
 from ..protocol.jsontext import JsonObject
@@ -74,6 +74,7 @@ class CallRecord(Span):
 
     Attributes:
         arguments: As JSON, defaults included.
+        is_real: The tool's own function was reached.
         is_faithful: The body was given just what those arguments decode to.
         durable: How many entries the store had by then.
     """
@@ -81,6 +82,7 @@ class CallRecord(Span):
     tool: str
     arguments: JsonObject
     result: Any = None
+    is_real: bool = field(default=False, repr=False)
     key: str = field(repr=False)
     call: Call = field(repr=False)
     spec: ToolSpec = field(repr=False)
@@ -120,16 +122,18 @@ class RunRecord:
     """One `engine.run` or `open_run`: the first, or a resume.
 
     Attributes:
-        inputs: How many inputs the conversation had been given, each of which may renew its budget.
+        budget: Runs with the same number share one. New input may renew it.
+        crashed: Nothing more reached the store: the process died, or else lived on and `lost_its_store`.
         replayed: The events as a subscriber sees them who comes after the end.
         ended: When the run's scope exited.
         tasks_left: Trio tasks that outlived its engine.
     """
 
-    inputs: int
+    budget: int
     result: Result[Any] | None = None
     error: Exception | None = None
     crashed: bool = False
+    lost_its_store: bool = False
     was_disturbed: bool = False
     events: list[Event] = field(factory=list, repr=False)
     replayed: list[Event] = field(factory=list, repr=False)
@@ -189,6 +193,11 @@ class Trace:
             for it in self.deliveries
             if it.pending and it.answer
         )
+
+    def outcomes(self, call: CallRecord) -> list[Finished]:
+        """What the journal says came of a call. There is one once it has finished."""
+        entries = self.journals.get(call.route, ())
+        return [entry for entry in entries if type(entry) is Finished and entry.key == call.key]
 
     @property
     def result(self) -> Result[Any] | None:

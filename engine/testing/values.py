@@ -4,6 +4,7 @@ hypothesis-jsonschema draws the constrained leaves. Structure is built here, as 
 on objects and refuses recursive types and fixed-length tuples.
 """
 
+import base64
 import functools
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,12 +15,19 @@ from ..extras import require
 from ..protocol import jsontext
 from ..protocol.jsontext import Json, JsonObject
 
+_ABSENT = object()
 _MAX_DEPTH = 4
 _ANNOTATIONS = {"type", "title", "description", "default", "examples", "$defs"}
 _BOUNDS = {"minimum", "maximum"}
+_OF_MAPPINGS = {"propertyNames", "additionalProperties", "minProperties", "maxProperties"}
 _TEXT = st.text(max_size=12)
 _ANYTHING = st.none() | st.booleans() | st.integers(-9, 9) | _TEXT
 _PLAIN: dict[str, st.SearchStrategy[Json]] = {"null": st.none(), "boolean": st.booleans(), "string": _TEXT}
+_FORMS: dict[str, st.SearchStrategy[Json]] = {
+    "uuid": st.uuids().map(str),
+    "duration": st.integers(0, 10**6).map("PT{}S".format),
+    "base64": st.binary(max_size=12).map(lambda data: base64.b64encode(data).decode()),
+}
 
 
 def fitting(schema: JsonObject | None) -> st.SearchStrategy[Json]:
@@ -37,9 +45,12 @@ def objects(
 ) -> st.SearchStrategy[JsonObject]:
     """Objects that fit, but for the `given` fields, which are always there."""
     fields = {name: _of(each, root, depth) for name, each in schema.get("properties", {}).items()} | given
-    required = {name: each for name, each in fields.items() if name in (*schema.get("required", ()), *given)}
-    optional = {name: each for name, each in fields.items() if name not in required and not each.is_empty}
-    return st.fixed_dictionaries(required, optional=optional) if optional else st.fixed_dictionaries(required)
+    always = {*schema.get("required", ()), *given}
+    parts = [each if name in always else st.just(_ABSENT) | each for name, each in fields.items()]
+    # Quicker to draw than `fixed_dictionaries`.
+    return st.tuples(*parts).map(
+        lambda drawn: {name: it for name, it in zip(fields, drawn, strict=True) if it is not _ABSENT}
+    )
 
 
 def _of(schema: JsonObject | bool, root: JsonObject, depth: int) -> st.SearchStrategy[Json]:
@@ -59,8 +70,15 @@ def _of(schema: JsonObject | bool, root: JsonObject, depth: int) -> st.SearchStr
         return st.one_of([_of(schema | {"type": each}, root, depth) for each in kind])
     if kind == "object" and "properties" in schema:
         return objects(schema, {}, root, depth)
-    if kind == "object":
-        return st.dictionaries(_TEXT, _of(schema.get("additionalProperties", {}), root, depth), max_size=2)
+    if kind == "object" and constraints <= _OF_MAPPINGS:
+        names = _of({"type": "string"} | schema.get("propertyNames", {}), root, depth)
+        entries, least = (
+            _of(schema.get("additionalProperties", {}), root, depth),
+            schema.get("minProperties", 0),
+        )
+        return st.dictionaries(
+            names, entries, min_size=least, max_size=schema.get("maxProperties", least + 2)
+        )
     if kind == "array" and "prefixItems" in schema:
         return st.tuples(*[_of(each, root, depth) for each in schema["prefixItems"]]).map(list)
     if kind == "array":
@@ -73,13 +91,15 @@ def _of(schema: JsonObject | bool, root: JsonObject, depth: int) -> st.SearchStr
         )
     if kind in _PLAIN and not constraints:
         return _PLAIN[kind]
-    if kind == "integer" and constraints <= _BOUNDS:
-        return st.integers(schema.get("minimum"), schema.get("maximum"))
+    if kind == "string" and (form := schema.get("format") or schema.get("contentEncoding")) in _FORMS:
+        return _FORMS[form]
+    least, most = schema.get("minimum"), schema.get("maximum")
+    if kind == "integer" and constraints <= _BOUNDS and float not in (type(least), type(most)):
+        return st.integers(least, most)
     if kind == "number" and constraints <= _BOUNDS:
-        return st.floats(schema.get("minimum"), schema.get("maximum"), allow_nan=False, allow_infinity=False)
-    formats = {"uuid": st.uuids().map(str)}
+        return st.floats(least, most, allow_nan=False, allow_infinity=False)
     leaf: st.SearchStrategy[Json] = require("hypothesis_jsonschema", extra="testing").from_schema(
-        {name: each for name, each in schema.items() if name != "$defs"}, custom_formats=formats
+        {name: each for name, each in schema.items() if name != "$defs"}
     )
     return leaf
 

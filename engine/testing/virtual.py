@@ -1,5 +1,7 @@
 """Runs trio on a virtual clock, with a schedule that can be repeated."""
 
+import contextlib
+import gc
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -63,9 +65,22 @@ class VirtualClock(trio.abc.Clock):
         was = scheduler._ALLOW_DETERMINISTIC_SCHEDULING, scheduler._r
         scheduler._ALLOW_DETERMINISTIC_SCHEDULING, scheduler._r = True, type(scheduler._r)(schedule)
         try:
-            return trio.run(noted, clock=self)
+            with collection_put_off():
+                return trio.run(noted, clock=self)
         finally:
             scheduler._ALLOW_DETERMINISTIC_SCHEDULING, scheduler._r = was
+
+
+@contextlib.contextmanager
+def collection_put_off() -> Iterator[None]:
+    """An example is short, and all of it is garbage afterwards. Collecting midway only ages it."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def family(task: trio.lowlevel.Task) -> Iterator[trio.lowlevel.Task]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
 from attrs import evolve
@@ -30,9 +30,9 @@ class World:
         draw: Makes up more replies for an agent whose tools are new.
     """
 
-    def __init__(self, trace: Trace, real: Container[str], draw: Draw | None) -> None:
+    def __init__(self, trace: Trace, is_listed: Callable[[ToolSpec], bool], draw: Draw | None) -> None:
         self.trace = trace
-        self._real = real
+        self._is_listed = is_listed
         self.draw = draw
         self.clock = VirtualClock()
         self.on_step: Callable[[], None] = lambda: None
@@ -54,11 +54,15 @@ class World:
 
     def runs_for_real(self, tool: ToolSpec) -> bool:
         """A subagent's body and the `task` tool's are the engine's own."""
-        return tool.is_subagent or tool.source == "builtin" or tool.definition.name in self._real
+        return tool.is_subagent or tool.source == "builtin" or self._is_listed(tool)
 
     @property
     def has_crashed(self) -> bool:
-        return self.trace.runs[-1].crashed
+        return self.trace.runs[-1].crashed and not self.trace.runs[-1].lost_its_store
+
+    def lose_the_store(self) -> None:
+        self.note("the store fails")
+        self.trace.runs[-1].crashed = self.trace.runs[-1].lost_its_store = True
 
     def crash(self) -> None:
         """From here on the process is only being cleared away, and nothing that it does counts."""

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from traceback import extract_tb
 
-from ...protocol import jsontext
+from ...protocol import jsontext, notices
 from ...protocol.entries import Started
 from ...protocol.errors import ProviderError, StoreError, TerzettoError
 from ...protocol.hooks import PreToolUse
+from ...protocol.items import text_of
 from ..trace import CallRecord, Trace
 
 
@@ -62,6 +63,10 @@ def once(trace: Trace) -> Iterator[str]:
             for route, entry in trace.stored[: body.durable]
         ):
             yield f"{body.tool} started before the store had its start"
+        if body.status == "crashed" and not body.spec.retry_safe:
+            for outcome in trace.outcomes(body):
+                if outcome.status == "completed" or notices.NOT_RUN in text_of(outcome.content):
+                    yield f"{body.tool} was lost in a crash, and the model is told {outcome.content!r}"
 
 
 def contained(trace: Trace) -> Iterator[str]:
@@ -72,8 +77,11 @@ def contained(trace: Trace) -> Iterator[str]:
     for run in trace.runs:
         if run.tasks_left:
             yield f"{run.tasks_left} tasks outlived their engine"
-        if run.error and (not isinstance(run.error, TerzettoError) or isinstance(run.error, StoreError)):
+        is_unprovoked = isinstance(run.error, StoreError) and not run.lost_its_store
+        if run.error and (is_unprovoked or not isinstance(run.error, TerzettoError)):
             yield f"a run raised {run.error!r}"
+        if run.lost_its_store and not run.error:
+            yield "a run's store failed, and it raised nothing"
         causes = [it.error for it in trace.requests if it.run is run and not it.route]
         if (
             isinstance(run.error, ProviderError)
@@ -96,6 +104,7 @@ def contained(trace: Trace) -> Iterator[str]:
 def _may_be_cancelled(trace: Trace, body: CallRecord) -> bool:
     """Judges the root's foreground calls, which nothing but the caller, an error or a deadline may end."""
     has_deadline = body.spec.timeout or body.agent.limits.tool_timeout or trace.budget.seconds is not None
+    has_deadline = has_deadline or body.agent.source.agent.loop_guard
     is_task = body.route or body.spec.lifecycle == "background" or body.spec.is_subagent
     return bool(is_task or has_deadline or body.run.was_disturbed or body.run.error)
 
@@ -106,10 +115,10 @@ def bounded(trace: Trace) -> Iterator[str]:
         peers = [it for it in trace.bodies[: index + 1] if it.route == body.route and it.overlaps(body)]
         yield from _crowding(body, [it for it in peers if _kind(it) == _kind(body)])
     budget = trace.budget
-    for inputs in {run.inputs for run in trace.runs}:
-        requests = [it for it in trace.requests if it.run.inputs == inputs]
+    for number in {run.budget for run in trace.runs}:
+        requests = [it for it in trace.requests if it.run.budget == number]
         calls = {
-            (it.route, it.key) for it in trace.bodies if it.run.inputs == it.request.run.inputs == inputs
+            (it.route, it.key) for it in trace.bodies if it.run.budget == it.request.run.budget == number
         }
         depth = max((len(it.path) for it in requests), default=0)
         for name, used in (("requests", len(requests)), ("tool_calls", len(calls)), ("depth", depth)):

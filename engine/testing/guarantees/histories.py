@@ -8,6 +8,7 @@ from ...protocol.entries import Answered, Backgrounded, Finished, Reopened
 from ...protocol.items import Item, Message
 from ...protocol.ledger import Ledger
 from ...protocol.model import FunctionDefinition
+from ...protocol.wire.codec import is_from_model
 from ..histories import pairing_fault
 from ..trace import Delivery, RequestRecord, Trace
 
@@ -28,6 +29,13 @@ def stable(trace: Trace) -> Iterator[str]:
         before, latest[request.route] = latest.get(request.route, request), request
         if before.compactions == request.compactions and request.items[: len(before.items)] != before.items:
             yield f"request {number} changes what an earlier one had sent"
+        if before is not request and before.compactions == request.compactions and not before.run.crashed:
+            said, follows = (
+                before.response.items if before.response else (),
+                request.items[len(before.items) :],
+            )
+            if said and not (follows and is_from_model(follows[0])):
+                yield f"in request {number}, a response does not follow the history that it answered"
         if request.is_fixed and _preamble(before) != _preamble(request):
             yield f"request {number} changes the instructions or the tools"
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ...protocol import events as ev
-from ...protocol.entries import Cut, Finished, Responded
+from ...protocol.entries import Cut, Responded
 from ...protocol.errors import ProviderError
 from ...protocol.ledger import Ledger
 from ...protocol.spec import Deferral
@@ -115,7 +115,7 @@ def resumable(trace: Trace) -> Iterator[str]:
     for body in trace.bodies:
         is_pending = type(body.result) is Deferral or (body.result is None and body.spec.lifecycle == "human")
         if body.status == "completed" and not (body.run.crashed or is_pending):
-            kept = [it for it in trace.journals[body.route] if type(it) is Finished and it.key == body.key]
+            kept = trace.outcomes(body)
             if [it.status for it in kept] not in (["completed"], ["failed"]):
                 yield f"{body.tool} returned {body.result!r}, and the journal has {kept}"
     for run in trace.runs:
