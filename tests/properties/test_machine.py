@@ -1,12 +1,11 @@
 """One long-lived conversation with a generated tree, on which anything may be done in any order."""
 
 from attrs import evolve
-from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from terzetto.testing import Act, Explore
-from tests.properties.trees import BUDGETS, judge, simulation, trees
+from tests.properties.trees import BUDGETS, examples, judge, simulation, trees
 
 LIVE = ("steer", "interrupt", "cancel", "leave", "cancel_task", "send_to_task")
 
@@ -17,7 +16,7 @@ class Lifetime(RuleBasedStateMachine):
         made = simulation(levels, budget, explore=Explore(acts=(), replies=3))
         scenario = evolve(data.draw(made.strategies.scenarios), stored=stored, observed=True)
         self.levels, self.driver = levels, made.begin(scenario, data)
-        self.deeds = (*LIVE, "send", "crash") if stored else LIVE
+        self.deeds = (*LIVE, "send", "crash", "outage") if stored else LIVE
         self.run(data, [])
 
     def run(self, data, answers):
@@ -53,4 +52,4 @@ class Lifetime(RuleBasedStateMachine):
 
 
 TestLifetime = Lifetime.TestCase
-TestLifetime.settings = settings(stateful_step_count=6)
+TestLifetime.settings = examples(stateful_step_count=6)

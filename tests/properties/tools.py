@@ -1,6 +1,6 @@
 """One tool of each kind, for generated agents to choose from. Each takes a small number, `n`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import trio
@@ -10,7 +10,7 @@ from terzetto import Context, ToolError, tool
 N = Annotated[int, msgspec.Meta(ge=0, le=3)]
 
 
-async def _anything(n: N = 0) -> bool:
+async def _anything(n: N, note: Literal["a default"] = "a default") -> bool:
     raise AssertionError("a body that is not listed as real has run")
 
 
@@ -56,12 +56,12 @@ SIMULATED = {
 
 
 @tool(lifecycle="deferred", retry_safe=True)
-async def ticket(ctx: Context, n: N = 0) -> bool:
+async def ticket(ctx: Context, n: N) -> bool:
     return ctx.defer(f"ticket {n}", expires_at=1_800_000_000 + trio.current_time() + 100)
 
 
 @tool
-async def stream(ctx: Context, n: N = 0):
+async def stream(ctx: Context, n: N):
     for step in range(n + 1):
         ctx.set_shared(step=step)
         yield step
@@ -69,14 +69,14 @@ async def stream(ctx: Context, n: N = 0):
 
 
 @tool(lifecycle="background")
-async def listener(ctx: Context, n: N = 0) -> str:
+async def listener(ctx: Context, n: N) -> str:
     with trio.move_on_after(100):
         return await ctx.receive()
     return "Silence."
 
 
 @tool
-async def stubborn(n: N = 0) -> int:
+async def stubborn(n: N) -> int:
     """Like a thread, it sees cancellation out and has a result all the same."""
     with trio.CancelScope(shield=True):
         await trio.sleep(n)
@@ -90,7 +90,7 @@ TOOLS = SIMULATED | REAL
 def caller_of(child, name, **options):
     """A tool whose body starts the child itself, once or twice at a time."""
 
-    async def call_child(ctx: Context, n: N = 0) -> str:
+    async def call_child(ctx: Context, n: N) -> str:
         if n < 3:
             return (await ctx.run(child, f"Task {n}.")).status
         async with trio.open_nursery() as nursery:

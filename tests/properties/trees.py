@@ -4,15 +4,28 @@ import functools
 
 import trio
 from attrs import frozen
-from hypothesis import note
+from hypothesis import note, settings
 from hypothesis import strategies as st
 
-from terzetto import Agent, Budget, Compaction, Limits, LoopDetection, ModelRepair, TaskPolicy, step_count_is
+from terzetto import (
+    Agent,
+    Budget,
+    Compaction,
+    Escalation,
+    Limits,
+    LoopDetection,
+    LoopGuard,
+    ModelRepair,
+    TaskPolicy,
+    step_count_is,
+)
 from terzetto import hooks as h
 from terzetto.testing import GUARANTEES, Simulation, verify
 from terzetto.testing.checking import raise_what_user_code_did
 from terzetto.testing.scenario import source_of
+from terzetto.testing.strategies import BACKEND
 from tests.properties.tools import REAL, TOOLS, caller_of
+from tests.properties.wire import assert_sound_on_the_wire
 
 BLOCKED = 2
 
@@ -21,7 +34,12 @@ async def _guard(use):
     await trio.lowlevel.checkpoint()
     if use.tool_input.get("n") == BLOCKED:
         return h.PreToolUseResult(block="Not that one.")
-    return h.PreToolUseResult(mutated_input={"n": 1}) if use.tool_input == {"n": 3} else None
+    return h.PreToolUseResult(mutated_input={"n": 1}) if use.tool_input.get("n") == 3 else None
+
+
+def _broken_guard(use):
+    if use.tool_input.get("n") == BLOCKED:
+        raise RuntimeError("The guard is broken.")
 
 
 def _decide(request):
@@ -40,6 +58,7 @@ def _object_once(stop, hook_context):
 _WATCHED = (h.SessionStart, h.SessionEnd, h.TurnStart, h.TurnEnd, h.PostModelCall, h.PostToolUse)
 _GUARDS = {h.PreToolUse: _guard, h.PermissionRequest: _decide}
 _SLOW = dict.fromkeys((*_WATCHED, h.PostToolUseFailure, h.UserPromptSubmit, h.DoomLoopDetected), _dawdle)
+_STRONGER = Escalation("stronger")
 
 FEATURES = {
     "one_round": {"stop_when": step_count_is(1)},
@@ -54,11 +73,17 @@ FEATURES = {
     "forced": {"tool_choice": "required"},
     "dynamic": {"instructions": lambda turn: f"This is turn {turn.number}."},
     "guards": {"hooks": h.Hooks(_GUARDS)},
+    "broken_guard": {"hooks": h.Hooks({h.PreToolUse: _broken_guard})},
     "slow_hooks": {"hooks": h.Hooks(_SLOW | {h.Stop: [_dawdle, _object_once]})},
     "insists": {"hooks": h.Hooks({h.Stop: lambda stop: h.StopResult(force_resume=not stop.reason)})},
     "repair": {"repair": ModelRepair()},
     "compaction": {"compaction": Compaction(100)},
     "detection": {"loop_detection": LoopDetection(observe=None, steer=1, stop=2)},
+    "escalation": {
+        "loop_detection": LoopDetection(observe=None, steer=None, escalate=1, escalation=_STRONGER)
+    },
+    "loop_guard": {"loop_guard": lambda: LoopGuard(max_calls=4, repeat_threshold=2)},
+    "narrowing": {"active_tools": lambda turn: () if turn.number == 1 else None},
     "strict": {"loop_detection": LoopDetection.strict(observe=None, block=2, stop=3)},
 }
 FEATURES["everything"] = {
@@ -91,7 +116,7 @@ class Level:
 
 
 @functools.lru_cache(maxsize=256)
-def build(levels, depth=0):
+def build(levels, depth):
     level, below = levels[0], levels[1:]
     tools = [TOOLS[name] for name in level.tools]
     if below:
@@ -104,9 +129,10 @@ def _some(names, least, most):
     return st.lists(st.sampled_from(list(names)), min_size=least, max_size=most, unique=True).map(tuple)
 
 
-def trees(tools=TOOLS, features=FEATURES):
-    level = st.builds(Level, _some(tools, 1, 2), _some(features, 0, 3), st.sampled_from(list(LINKS)))
-    return st.lists(level, min_size=1, max_size=len(NAMES)).map(tuple)
+def trees(tools=TOOLS, features=FEATURES, *, always=None, depth=3):
+    chosen = _some(features, 0, 3).map(lambda some: (*some, always) if always else some)
+    level = st.builds(Level, _some(tools, 1, 2), chosen, st.sampled_from(list(LINKS)))
+    return st.lists(level, min_size=1, max_size=depth).map(tuple)
 
 
 LIMITED = st.sampled_from(
@@ -119,9 +145,14 @@ LIMITED = st.sampled_from(
 BUDGETS = st.one_of(st.just(Budget()), st.just(Budget(depth=4)), LIMITED)
 
 
+def examples(share=1.0, **others):
+    """Settings for a property that gets this share of the profile's examples."""
+    return settings(backend=BACKEND, max_examples=round(share * settings().max_examples), **others)
+
+
 def simulation(levels, budget, **options):
     real = [*REAL, *(f"{name}_caller" for name in NAMES)]
-    return Simulation(build(levels), real=real, budget=budget, **options)
+    return Simulation(build(levels, 0), real=real, budget=budget, **options)
 
 
 def judge(trace, levels, first=None):
@@ -129,6 +160,8 @@ def judge(trace, levels, first=None):
     try:
         raise_what_user_code_did(trace)
         verify(trace, *sorted(GUARANTEES, key=lambda name: name != first))
+        if first in ("Paired", "Stable"):
+            assert_sound_on_the_wire(trace)
         for body in trace.bodies:
             above = [feature for level in levels[: len(body.path) + 1] for feature in level.features]
             _assert_rules_from_above(trace, body, levels, above)
