@@ -145,7 +145,7 @@ class Scribe:
     def publish_pendings(self) -> None:
         seat, signer = self._seat, self._seat.tree.signer
         for pending in self.unannounced:
-            if pending.id in seat.ledger.awaited:
+            if seat.tree.events and pending.id in seat.ledger.awaited:
                 seat.publish(PendingOpened(handed_out(pending, signer)))
         self.unannounced = []
 

@@ -142,6 +142,9 @@ class Tables:
                     row.held_until = 0.0
                 outcomes.append(None)
         self._insert("records", records)
+        for change, outcome in zip(changes, outcomes, strict=True):
+            if isinstance(outcome, InvalidJournal) and change.id not in appended:
+                rows.pop(change.id, None)  # However blank its row looks, it is left as it is.
         self._save(list(rows.values()))
         self._erase([row.id for row in rows.values() if row.is_blank])
         return outcomes
@@ -269,17 +272,17 @@ class Tables:
         return {row[0]: Row(*row) for row in self._for_ids(query, sorted(set(ids)), self._dialect.locking)}
 
     def _records(self, row: Row, route: str | None = None, first: int = 0) -> list[Record]:
-        if first >= row.length:
+        if not (row.fence or row.length):  # It has only just been created.
             return []
         query = "SELECT {} FROM terzetto_records WHERE id = ? AND position >= ? {} ORDER BY position"
         if route is not None:
             return self.execute(query.format("route, record", "AND route = ?"), (row.id, first, route))
         found = self.execute(query.format("route, record", ""), (row.id, first))
-        if first + len(found) != row.length:
+        if len(found) != max(row.length - first, 0):
             positions = {position for (position,) in self.execute(query.format("position", ""), (row.id, 0))}
             gap = next(n for n in itertools.count() if n not in positions or n == row.length)
             raise InvalidJournal(
-                f"{row.id!r} has {len(positions)} of its {row.length} records: see position {gap}"
+                f"{row.id!r} should have {row.length} records, and has {len(positions)}: see position {gap}"
             )
         return found
 

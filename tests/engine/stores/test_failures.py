@@ -146,7 +146,7 @@ LEAF = "route LIKE '%-%'"
 @pytest.mark.parametrize(
     ("damage", "error", "message"),
     [
-        (f"DELETE FROM terzetto_records WHERE {LEAF}", InvalidJournal, r"of its \d+ records"),
+        (f"DELETE FROM terzetto_records WHERE {LEAF}", InvalidJournal, r"should have \d+ records"),
         ("DELETE FROM terzetto_records WHERE position = 2", InvalidJournal, "position 2"),
         (
             f"UPDATE terzetto_records SET record = CAST(replace(record, 'ada', 'eve') AS BLOB) WHERE {LEAF}",
@@ -159,6 +159,9 @@ LEAF = "route LIKE '%-%'"
             UnsupportedVersion,
             "record 3 of 'c' has format version 2",
         ),
+        ("UPDATE terzetto_conversations SET length = 0", InvalidJournal, "should have 0 records"),
+        ("UPDATE terzetto_conversations SET taken = 'some'", InvalidJournal, "row of 'c'"),
+        ("UPDATE terzetto_conversations SET posted = 1", InvalidJournal, "0 of its 1 unread letters"),
         ("UPDATE terzetto_schema SET version = 2", UnsupportedVersion, "database has format version 2"),
     ],
 )
@@ -178,6 +181,8 @@ async def test_damage_is_named_and_nothing_runs_or_is_overwritten(tmp_path, effe
             await engine.load("c")
     assert stored_data(path) == damaged
     assert "pay ada 10" not in effects.lines()
+    if "terzetto_schema" not in damage:
+        assert await SQLiteStore(path).delete("c")
 
 
 async def test_the_file_is_its_owners_alone_and_forgets_what_is_deleted(tmp_path):

@@ -115,7 +115,7 @@ class DamagedStore(MemoryStore):
         table, column = chance.choice(
             [("records", "record")] * 8
             + [("letters", "letter")] * 2
-            + [("records", "route"), ("records", "position"), ("letters", "number"), ("schema", "version")]
+            + [("records", "route"), ("records", "position"), ("letters", "number")]
             + [("conversations", name) for name in ("fence", "held_until", "length", "posted", "taken")]
         )
         rows = connection.execute(f"SELECT rowid, {column} FROM terzetto_{table}").fetchall()
