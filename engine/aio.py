@@ -20,7 +20,7 @@ from .agent import Agent
 from .bridge import Bridge, Portal, run_on_asyncio
 from .conversation import Conversation
 from .execution import LiveOptions, RunOptions
-from .facade import BatchStream, RunFacade
+from .facade import BatchStream, EngineFacade, RunFacade
 from .inputs import Input
 from .protocol.pending import Answer
 from .providers import Provider
@@ -54,16 +54,8 @@ async def _on_loop(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> 
             way_back.reset(token)
 
 
-class Engine:
-    """Share it between tasks.
-
-    Attributes:
-        bridge: Runs other trio code on the engine's thread, such as a store's methods.
-    """
-
-    def __init__(self, bridge: Bridge, engine: on_trio.Engine) -> None:
-        self.bridge = bridge
-        self._engine = engine
+class Engine(EngineFacade):
+    """Share it between tasks."""
 
     async def run(
         self, agent: Agent[OutputT], input: Input | None = None, **options: Unpack[RunOptions]

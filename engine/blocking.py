@@ -18,7 +18,7 @@ from .agent import Agent
 from .bridge import Bridge
 from .conversation import Conversation
 from .execution import LiveOptions, RunOptions
-from .facade import BatchStream, RunFacade
+from .facade import BatchStream, EngineFacade, RunFacade
 from .inputs import Input
 from .protocol.pending import Answer
 from .providers import Provider
@@ -40,16 +40,11 @@ def open_engine(provider: Provider | None = None, **options: Any) -> Engine:
         return Engine(bridge, engine, stack.pop_all())
 
 
-class Engine:
-    """Any number of threads can share one.
-
-    Attributes:
-        bridge: Runs other trio code on the engine's thread, such as a store's methods.
-    """
+class Engine(EngineFacade):
+    """Any number of threads can share one."""
 
     def __init__(self, bridge: Bridge, engine: on_trio.Engine, closing: contextlib.ExitStack) -> None:
-        self.bridge = bridge
-        self._engine = engine
+        super().__init__(bridge, engine)
         self._closing = closing
 
     def close(self) -> None:

@@ -1,23 +1,28 @@
-"""What the blocking and asyncio facades share: streams, and the parts of a run that never wait."""
+"""What the blocking and asyncio facades share: streams, and what never waits."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Generic, Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 from typing_extensions import TypeVar
 
 from . import run as on_trio
 from .actors.task_views import TaskInfo
 from .batch import Batch, Mapped
-from .bridge import Portal
+from .bridge import Bridge, Portal
 from .conversation import Conversation
+from .engine import Engine
 from .protocol import events as ev
 from .protocol.items import Call, Item
 from .protocol.pending import Pending
+from .protocol.store import Store
 from .protocol.usage import Usage
 from .views import ItemUpdate, View
+
+if TYPE_CHECKING:
+    from .fleet import Fleet
 
 T = TypeVar("T")
 OutputT = TypeVar("OutputT", default=str)
@@ -81,6 +86,26 @@ class BatchStream(Stream[Mapped[OutputT]]):
     def usage(self) -> Usage:
         """What the items that have ended spent."""
         return self._portal.read(lambda: self._batch.usage)
+
+
+class EngineFacade:
+    """The parts of an engine that never wait.
+
+    Attributes:
+        bridge: Runs other trio code on the engine's thread, such as the methods of `store` and `fleet`.
+    """
+
+    def __init__(self, bridge: Bridge, engine: Engine) -> None:
+        self.bridge = bridge
+        self._engine = engine
+
+    @property
+    def store(self) -> Store:
+        return self._engine.store
+
+    @property
+    def fleet(self) -> Fleet:
+        return self._engine.fleet
 
 
 class RunFacade(Generic[OutputT]):

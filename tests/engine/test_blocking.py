@@ -55,7 +55,7 @@ def test_a_stored_conversation_is_loaded_answered_and_resumed():
         engine.send("c", answers=[pending.approve() for pending in engine.load("c").pending])
 
         assert engine.spawn(agent, conversation="c").result().text == "Done."
-        assert [summary.id for summary in engine.bridge.call(store.list)] == ["c"]
+        assert [summary.id for summary in engine.bridge.call(engine.store.list)] == ["c"]
 
 
 def test_ctrl_c_stops_the_run_before_it_is_raised_and_the_engine_goes_on():

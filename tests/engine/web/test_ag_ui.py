@@ -1,16 +1,20 @@
+import asyncio
 import contextlib
 import itertools
+import json
 
+import httpx
 import pytest
 from ag_ui.core import Event
 from pydantic import TypeAdapter
 from starlette.applications import Starlette
 from starlette.routing import Route
 
-from terzetto import Agent, Image, ProviderError, Reasoning, open_engine, tool
+from terzetto import Agent, Image, ProviderError, Reasoning, aio, open_engine, tool
 from terzetto.stores import MemoryStore
 from terzetto.testing import Reply, ScriptedModel, call
 from terzetto.web.ag_ui import AgUiStream
+from tests.engine.loops import on_asyncio
 from tests.scenes import add, outline, outputs
 from tests.serving import parse_events, serving, tap
 
@@ -182,3 +186,22 @@ async def test_a_busy_thread_is_refused_and_leaving_stops_its_run():
         items = (await engine.load("ada/t")).items
 
     assert outline(items) == ["user: Hi", "assistant: Wait", "user: Again", "assistant: Yes?"]
+
+
+@on_asyncio
+async def test_it_serves_from_asyncio_with_tools_on_the_servers_loop():
+    @tool
+    async def clock() -> str:
+        """The time."""
+        return await asyncio.sleep(0, "noon")
+
+    async with aio.open_engine(ScriptedModel(call("clock"), "Noon."), store=MemoryStore()) as engine:
+        body = json.dumps(request(said("What time is it?")))
+        app = AgUiStream(engine, Agent("m", tools=[clock]), body, owner="ada")
+        async with httpx.AsyncClient(
+            transport=httpx.ASGITransport(app), base_url="http://localhost"
+        ) as client:
+            events = await post(client)
+
+    assert [event.content for event in events if event.type == "TOOL_CALL_RESULT"] == ["noon"]
+    assert events[-1].outcome.type == "success"
