@@ -71,7 +71,9 @@ class Scribe:
                     seat.record(entry)
                     seat.publish(InputAccepted(entry.items))
             case e.Paused(pending):
-                if pending.id not in ledger.pendings and self._is_under_way(pending.id):
+                # One that was withdrawn is news again when a retried body finds its child still waiting.
+                is_known = pending.id in ledger.awaited or pending.id in ledger.answers
+                if not is_known and self._is_under_way(pending.id):
                     seat.record(entry)
                     self._announce(pending)
             case e.Reopened(pending_id):

@@ -4,7 +4,7 @@ import functools
 
 import trio
 from attrs import frozen
-from hypothesis import note, settings
+from hypothesis import settings
 from hypothesis import strategies as st
 
 from terzetto import (
@@ -165,8 +165,8 @@ def judge(trace, levels, first=None):
         for body in trace.bodies:
             above = [feature for level in levels[: len(body.path) + 1] for feature in level.features]
             _assert_rules_from_above(trace, body, levels, above)
-    except AssertionError:
-        note(f"{trace.timeline()}\n{source_of(trace.scenario)}")
+    except AssertionError as error:
+        error.add_note(f"{trace.timeline()}\n{source_of(trace.scenario)}")
         raise
 
 

@@ -1,0 +1,26 @@
+"""Scenarios that the long profile found, kept because a quick run would seldom meet them."""
+
+import pytest
+
+from terzetto import Budget
+from terzetto.testing import Act, Invoke, Respond, Scenario
+from tests.properties.trees import Level, judge, simulation
+
+
+def play(levels, scenario):
+    trace = simulation(levels, Budget()).play(scenario)
+    judge(trace, levels)
+    return trace
+
+
+@pytest.mark.parametrize("deed", ["cancel", "leave"])
+def test_a_retried_body_shows_again_what_its_child_awaits(deed):
+    asking = [Invoke("guarded", {"n": 0}, returns=True, answer="late"), Invoke("plain", {"n": 0}, 1, True)]
+    replies = {"root": [Respond([Invoke("child_caller", {"n": 0})])], "child": [Respond(asking)]}
+    trace = play(
+        (Level(), Level(("guarded", "plain"), link="safe_nested")),
+        Scenario(replies=replies, acts=[Act(deed, after=7, ticks=5)], waits=True),
+    )
+
+    assert [run.result.status for run in trace.runs] == ["cancelled", "complete"]
+    assert len(trace.calls("guarded", status="completed")) == 1
