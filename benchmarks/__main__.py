@@ -13,6 +13,7 @@ import click
 
 from .chart import svg
 from .contenders import CONTENDERS, TERZETTO, Contender
+from .features.table import features_table
 from .results import BASELINE, LOAD, Results
 from .rows import ROWS, Load, Race, Row, Scaling, Soak, shrunk
 from .server import open_server
@@ -74,6 +75,13 @@ def _write(results: Results, out: Path) -> None:
     callback=_chosen(ROWS, _GROUPS),
     help=" ".join(f"{group}: {', '.join(names)}." for group, names in _GROUPS.items()),
 )
+@click.option(
+    "--features",
+    is_flag=False,
+    flag_value="",
+    metavar="[WORD]",
+    help="In place of the rows, time each feature at two sizes, or those with this word in their names.",
+)
 @click.option("--engines", default=", ".join(CONTENDERS), callback=_chosen(CONTENDERS, {}))
 @click.option("--repeats", default=3, type=click.IntRange(1))
 @click.option("--shrink", default=1, type=click.IntRange(1), help="Divide every size by this.")
@@ -85,6 +93,7 @@ def _write(results: Results, out: Path) -> None:
 )
 def main(
     rows: list[Row],
+    features: str | None,
     engines: list[Contender],
     repeats: int,
     shrink: int,
@@ -101,6 +110,10 @@ def main(
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     out.mkdir(parents=True, exist_ok=True)
+    if features is not None:
+        text = f"{_machine(repeats, shrink)}\n\n{features_table(out, repeats, shrink, features)}\n"
+        (out / "features.md").write_text(text, encoding="utf-8")
+        return click.echo(text)
     for engine in engines:
         engine.install(update=update_peers)
 

@@ -22,10 +22,10 @@ def markdown(results: Results) -> str:
     against = ["against the best Python peer", "against Node"]
     sections = [
         f"{results.machine} {', '.join(f'{name} {version}' for name, version in versions.items())}.",
-        _table(["CPU seconds", *engines, *against], _races(results, engines)),
-        _table(["Other figures", *engines, *against], _other_figures(results, engines)),
-        _table(["Terzetto at scale", "figure", "measured", "baseline", "ratio"], _scalings(results)),
-        _table(["Soak", "runs so far", "memory, MB", "objects", "tasks", "sockets"], _soaks(results)),
+        table(["CPU seconds", *engines, *against], _races(results, engines)),
+        table(["Other figures", *engines, *against], _other_figures(results, engines)),
+        table(["Terzetto at scale", "figure", "measured", "baseline", "ratio"], _scalings(results)),
+        table(["Soak", "runs so far", "memory, MB", "objects", "tasks", "sockets"], _soaks(results)),
         *[f"Failed: {failure}" for failure in results.failures],
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
@@ -35,7 +35,7 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _table(head: list[str], rows: Iterable[list[str]]) -> str:
+def table(head: list[str], rows: Iterable[list[str]]) -> str:
     body = list(rows)
     lines = [head, ["---"] * len(head), *body] if body else []
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
