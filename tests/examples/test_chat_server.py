@@ -138,7 +138,8 @@ async def test_500_clients_see_each_event_once_and_leave_nothing_behind(shop, tm
         after = await memory_after(crowd := Crowd(shop, 500))
 
         assert runs() <= runs_before
-        assert after - before < 5 * 500
+        # trio keeps up to a thousand spent deadlines before it prunes them, at about five blocks each.
+        assert after - before < 8000
         assert crowd.rejoined_while_live > 50
 
 
