@@ -79,6 +79,29 @@ class SQLiteStore(_SQLite):
     def __repr__(self) -> str:
         return f"SQLiteStore({str(self.path)!r})"
 
+    async def delete(self, id: str) -> bool:
+        """As for any store, and its bytes are overwritten in the database's files."""
+        async with self:
+            existed = await super().delete(id)
+            with trio.CancelScope(shield=True):
+                await self._block(lambda: self._empty_log(id))
+        return existed
+
+    def _empty_log(self, id: str) -> None:
+        """`secure_delete` clears the latest copy of each page, and the write-ahead log has earlier ones."""
+        assert self._connection
+        deadline = time.monotonic() + _LOCK_TIMEOUT
+        try:
+            # SQLite waits for readers, but not for another process's checkpoint.
+            while self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise sqlite3.OperationalError("another program holds a transaction open")
+                time.sleep(0.01)
+        except sqlite3.Error as error:
+            raise StoreError(
+                f"{id!r} is deleted, but can still be read from {self.path}-wal ({error}): delete it again"
+            ) from error
+
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Closing a database that exists would drop the locks that this process holds on it.
