@@ -87,12 +87,12 @@ def _read(job: Job, call: Call) -> None:
     if tool is None:
         available = ", ".join(job.plan.tools) or "none"
         raise Turned(f"There is no tool named {call.name[:100]!r}. Available tools: {available}.", "failed")
-    job.tool, job.given = tool, _parse(call)
+    job.tool, job.given = tool, _parse(call, tool.has_decimals)
 
 
-def _parse(call: Call) -> JsonObject:
+def _parse(call: Call, exact: bool) -> JsonObject:
     try:
-        given = jsontext.decode(call.arguments) if call.arguments.strip() else {}
+        given = jsontext.decode(call.arguments, exact=exact) if call.arguments.strip() else {}
     except ValueError as error:
         problem = f"are not valid JSON ({error})"
     else:
@@ -189,7 +189,10 @@ def _take_up_again(job: Job) -> None:
     state = job.state
     given = state.pending.arguments if state.arguments is None and state.pending else state.arguments
     try:
-        _decode_again(job, _parse(state.call) if given is None else given)
+        if given is None:
+            tool = job.plan.tools.get(state.call.name)
+            given = _parse(state.call, tool is not None and tool.has_decimals)
+        _decode_again(job, given)
     except (Turned, InvalidArguments) as error:
         if state.pending and state.answer and state.answer.verb == "resolve":
             _reopen(job, state.pending, f"has a result that cannot be used: {error}")

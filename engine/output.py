@@ -7,6 +7,7 @@ from .protocol import jsontext
 from .protocol.errors import InvalidArguments
 from .protocol.model import OutputFormat
 from .shapes import is_strict, shape_of
+from .shapes.scalars import has_decimals
 
 # Servers that do not enforce the format let a model fence its JSON.
 _FENCED = re.compile(r"\s*```[a-zA-Z]*\s(.*)```\s*", re.DOTALL)
@@ -19,6 +20,7 @@ class OutputType:
     def __init__(self, wanted: type[Any]) -> None:
         self._shape = shape_of(wanted)
         schema = dict(self._shape.schema)
+        self._has_decimals = has_decimals(schema)
         self._is_wrapped = schema.get("type") != "object"
         if self._is_wrapped:
             definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
@@ -33,7 +35,7 @@ class OutputType:
 
     def parse(self, text: str) -> Any:
         try:
-            data = jsontext.decode(unfenced(text))
+            data = jsontext.decode(unfenced(text), exact=self._has_decimals)
         except ValueError as error:
             raise InvalidArguments(f"it is not valid JSON ({error})") from None
         if self._is_wrapped and isinstance(data, dict) and data.keys() == {_WRAPPER}:

@@ -16,6 +16,7 @@ from .protocol.items import Call, Item, Message
 from .protocol.jsontext import JsonObject
 from .protocol.model import FunctionDefinition, Settings
 from .protocol.spec import Ask, Place, Plan
+from .shapes.scalars import has_decimals
 from .user_code import on_trio, settled
 
 logger = logging.getLogger("terzetto")
@@ -72,7 +73,7 @@ class ModelRepair:
         )
         reply = (await broken.ask(_INSTRUCTIONS, prompt, model=self.model)).strip()
         try:
-            arguments = jsontext.decode(unfenced(reply))
+            arguments = jsontext.decode(unfenced(reply), exact=has_decimals(tool.parameters))
         except ValueError:
             return None
         return broken.mended(arguments) if type(arguments) is dict else None

@@ -54,12 +54,22 @@ class Result(Generic[OutputT]):
     @functools.cached_property
     def output(self) -> OutputT:
         """The answer, as the agent's `output` type. Raises `InvalidOutput` if the run ended without one."""
+        how = f"{self.status} ({self.reason})" if self.reason else self.status
+        if not self._has_answer():
+            raise InvalidOutput(f"the run is {how} and has no output; any partial answer is in `text`")
         try:
             output = self._parse(self.text) if self._parse else self.text
         except InvalidArguments as error:
-            how = f"{self.status} ({self.reason})" if self.reason else self.status
             raise InvalidOutput(f"the run is {how}, and its last text is no valid output: {error}") from None
         return cast("OutputT", output)
+
+    def _has_answer(self) -> bool:
+        """Half a summary, or half a number, would pass for a whole one."""
+        if self.status == "complete":
+            return True
+        if self.status == "cancelled" or self.reason == "interrupted" or self.response is None:
+            return False
+        return not self.response.calls and self.response.finish_reason == "stop"
 
 
 def result_of(

@@ -5,6 +5,7 @@ A lone surrogate is not Unicode and no server takes one, so it becomes U+FFFD in
 
 import json
 import re
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import msgspec
@@ -31,16 +32,32 @@ def dumps(value: Json) -> str:
     return encode(value).decode()
 
 
-def decode(data: bytes | str, *, max_depth: int | None = MAX_DEPTH) -> Json:
-    """Parse JSON. Raises `ValueError` if it is malformed or nests deeper than `max_depth`."""
+def _float_or_digits(digits: str) -> float | str:
+    number = float(digits)
+    try:
+        return number if Decimal(repr(number)) == Decimal(digits) else digits
+    except ArithmeticError:
+        raise ValueError("a number is out of range") from None
+
+
+_decode_exactly = msgspec.json.Decoder(float_hook=_float_or_digits).decode
+
+
+def decode(data: bytes | str, *, max_depth: int | None = MAX_DEPTH, exact: bool = False) -> Json:
+    """Parse JSON. Raises `ValueError` if it is malformed or nests deeper than `max_depth`.
+
+    Args:
+        exact: A number that a float would round is given as a string of its digits.
+    """
     try:
         try:
-            value = _decode(data)
+            value = _decode_exactly(data) if exact else _decode(data)
         except (msgspec.DecodeError, UnicodeError):
             text = data if isinstance(data, str) else data.decode(errors="replace")
             if not (_SURROGATE_ESCAPE.search(text) or "\ufffd" in text):
                 raise
-            value = _decode(encode(json.loads(text, parse_constant=_decode)))
+            read_float = _float_or_digits if exact else float
+            value = _decode(encode(json.loads(text, parse_constant=_decode, parse_float=read_float)))
     except RecursionError:
         raise _too_deep() from None
     if max_depth and len(data) > 2 * max_depth and _brackets(data) > max_depth:

@@ -136,6 +136,7 @@ class ToolSpec:
     Attributes:
         decode: From a JSON object to what the body takes. Raises `InvalidArguments`.
         in_full: The same object as the body will understand it: converted, and with its defaults.
+        has_decimals: Whether a number in the arguments must keep the digits that a float would lose.
         render: From a result to text. Raises if it does not fit the tool's type.
         present: The tool's own say in what the model is shown.
         receive: From the JSON in an answer to a result.
@@ -149,6 +150,7 @@ class ToolSpec:
     body: Callable[[Arguments, Job], Awaitable[Any]]
     render: Callable[[Any], Rendered]
     in_full: Callable[[JsonObject], JsonObject] = dict
+    has_decimals: bool = False
     lifecycle: Lifecycle = "sync"
     validate: Callable[[Arguments, Job], Awaitable[object]] | None = None
     approval: bool | Callable[[Arguments, Job], Awaitable[object]] = False

@@ -15,6 +15,7 @@ import msgspec
 from ..protocol.errors import UsageError
 from ..protocol.jsontext import Json, JsonObject
 from .nodes import Node, expected, preview
+from .schemas import subschemas
 from .writing import to_json
 
 JSON_TYPES: dict[type, str] = {
@@ -29,6 +30,7 @@ JSON_TYPES: dict[type, str] = {
 
 _INTEGER = re.compile(r"(-?(?:0|[1-9][0-9]{0,400}))(?:\.0+)?")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
+_DECIMAL = r"^-?[0-9]+(\.[0-9]+)?$"
 _EXACT_FLOATS = 2**53
 
 
@@ -89,6 +91,17 @@ def _formatted(cls: type, wanted: str, **keywords: str) -> Node:
     return Node({"type": "string", **keywords}, read, lambda value: isinstance(value, cls), (str,))
 
 
+def has_decimals(schema: JsonObject) -> bool:
+    """If so, JSON for this type must be decoded exactly, as a float would lose digits on the way."""
+    return any(map(_is_decimal, subschemas(schema)))
+
+
+def _is_decimal(schema: JsonObject) -> bool:
+    """Ours is a string of digits, and pydantic's a number or a string."""
+    kinds = [each.get("type") for each in schema.get("anyOf", ()) if isinstance(each, dict)]
+    return schema.get("pattern") == _DECIMAL or ("number" in kinds and "string" in kinds)
+
+
 def path(cls: type[pathlib.PurePath]) -> Node:
     return Node(
         {"type": "string"}, lambda it, _: cls(_read_str(it, _)), lambda it: isinstance(it, cls), (str,)
@@ -112,7 +125,7 @@ SCALARS: dict[Any, Node] = {
     datetime.time: _formatted(datetime.time, "a time of day like 09:00:00", format="time"),
     datetime.timedelta: _formatted(datetime.timedelta, "a duration like PT90S", format="duration"),
     uuid.UUID: _formatted(uuid.UUID, "a UUID", format="uuid"),
-    decimal.Decimal: _formatted(decimal.Decimal, "a decimal number", pattern=r"^-?[0-9]+(\.[0-9]+)?$"),
+    decimal.Decimal: _formatted(decimal.Decimal, "a decimal number", pattern=_DECIMAL),
 }
 
 

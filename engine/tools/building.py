@@ -16,6 +16,7 @@ from ..protocol.jsontext import Json, JsonObject
 from ..protocol.model import FunctionDefinition
 from ..protocol.spec import Place, ToolSpec
 from ..shapes import Shape, shape_of, to_json
+from ..shapes.scalars import has_decimals
 from .bodies import make_body
 from .callbacks import Callback
 from .options import Options
@@ -73,6 +74,7 @@ def build(function: Callable[..., Any], signature: Signature, options: Options) 
         ),
         render=result.render,
         in_full=signature.in_full,
+        has_decimals=not signature.is_dynamic and has_decimals(signature.schema),
         lifecycle=options.lifecycle,
         validate=_validator(validate, local) if validate else None,
         approval=approval.as_guard(local) if approval else options.require_approval is True,
