@@ -26,6 +26,7 @@ from ..protocol.model import MAX_CALLS_PER_RESPONSE, Model, Request, Response, S
 from ..protocol.usage import NO_USAGE, Price, Usage
 from .mailbox import Command, Confirm, Receipt
 from .seat import Seat
+from .spend import Hold
 
 _NEVER_SENT = Usage(requests=-1)
 
@@ -72,6 +73,14 @@ def _priced(usage: Usage, price: Price | None) -> Usage:
     return evolve(usage, cost=price.of(usage)) if price and usage.cost is None else usage
 
 
+def _unreported(response: Response, charged: Usage, hold: Hold) -> Usage | None:
+    """What the budget was charged beyond the usage that the response has."""
+    cost = hold.cost if charged.cost is None else charged.cost
+    if response.usage is None:
+        return Usage(presumed_tokens=charged.total_tokens, presumed_cost=cost)
+    return Usage(presumed_cost=cost) if charged.cost is None and cost else None
+
+
 def _preamble_tokens(settings: Settings) -> int:
     if _preamble_tokens not in settings.memo:
         settings.memo[_preamble_tokens] = len(jsontext.encode((settings.instructions, settings.tools))) // 4
@@ -105,7 +114,8 @@ class _Attempt:
         estimate = self._estimate()
         hold = await spend.reserve(self._settings.model, estimate, price, self.waiting)
         usage: Usage | None = None
-        self._record(self._intent)
+        presumed = hold.presumed
+        self._record(evolve(self._intent, presumed=presumed) if presumed else self._intent)
         try:
             response = await self._respond(estimate)
             if (usage := response.usage) and price:
@@ -116,10 +126,10 @@ class _Attempt:
         except BaseException as error:
             refused = isinstance(error, ProviderError) and (error.status or 0) >= 400 and not self._shown
             if isinstance(error, ProviderError) and error.usage:
-                self._record(Charged(usage := _priced(error.usage, price)))
+                self._charge(usage := _priced(error.usage, price), presumed)
             elif refused or not self._is_sent:
                 usage = NO_USAGE
-                self._record(Charged(NO_USAGE if self._is_sent else _NEVER_SENT))
+                self._charge(NO_USAGE if self._is_sent else _NEVER_SENT, presumed)
             if self._is_sent:
                 self._end_without_response(error)
             raise
@@ -128,9 +138,9 @@ class _Attempt:
         if self._side_items is None:
             items = history.with_unique_ids(response.items, seat.ledger.call_ids, seat.ledger.position)
             response = response if items is response.items else evolve(response, items=items)
-            seat.record(Responded(response))
+            seat.record(Responded(response, presumed and _unreported(response, usage, hold)))
         elif response.usage:
-            self._record(Charged(response.usage))
+            self._charge(response.usage, presumed)
         seat.publish(RequestEnded(self.turn, self._intent.purpose, response))
         return response
 
@@ -139,6 +149,9 @@ class _Attempt:
         if self._side_items is not None:
             return _preamble_tokens(self._settings) + sum(map(history.size, self._side_items))
         return ledger.next_estimate + (0 if ledger.is_measured else _preamble_tokens(self._settings))
+
+    def _charge(self, usage: Usage, presumed: Usage | None) -> None:
+        self._record(Charged(usage - presumed if presumed else usage))
 
     def _record(self, entry: Entry) -> None:
         # A repair is asked for by a call's task, which is not the loop's own.

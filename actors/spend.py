@@ -30,6 +30,11 @@ class Hold:
     most_tokens: int = 0
     most_cost: float = 0.0
 
+    @property
+    def presumed(self) -> Usage | None:
+        """For the journal, so that a request which a crash breaks off is not free."""
+        return None if self is _NOTHING else Usage(presumed_tokens=self.tokens, presumed_cost=self.cost)
+
 
 _NOTHING = Hold()
 # Output tokens set aside for a request. Short answers so far say little about the next thousand.
@@ -61,12 +66,14 @@ class Spend:
         if not self._has_carried:
             self._has_carried = True
             self.count(usage)
+            answered = max(usage.requests - usage.unknown_requests, 1)
+            self._longest_output = max(self._longest_output, usage.output_tokens // answered)
 
     def count(self, usage: Usage) -> None:
         self._requests += usage.requests
         self._tool_calls += usage.tool_calls
-        self._tokens += usage.total_tokens
-        self._cost += usage.cost or 0
+        self._tokens += usage.total_tokens + usage.presumed_tokens
+        self._cost += (usage.cost or 0) + usage.presumed_cost
 
     async def take_call(self) -> None:
         if self.budget.tool_calls is not None and self._tool_calls >= self.budget.tool_calls:

@@ -17,6 +17,7 @@ from typing_extensions import TypeVar
 
 from . import engine as on_trio
 from .agent import Agent
+from .batch import InputT, MapOptions, Prompt
 from .bridge import Bridge, Portal, run_on_asyncio
 from .conversation import Conversation
 from .execution import LiveOptions, RunOptions
@@ -76,10 +77,15 @@ class Engine(EngineFacade):
 
     @contextlib.asynccontextmanager
     async def map(
-        self, agent: Agent[OutputT], inputs: Iterable[Input] | AsyncIterable[Input], **options: Any
-    ) -> AsyncIterator[BatchStream[OutputT]]:
+        self,
+        agent: Agent[OutputT],
+        inputs: Iterable[InputT] | AsyncIterable[InputT],
+        *,
+        prompt: Prompt[InputT] | None = None,
+        **options: Unpack[MapOptions],
+    ) -> AsyncIterator[BatchStream[OutputT, InputT]]:
         """Async `inputs` are read on your loop, and others on the engine's thread."""
-        async with self.bridge.aenter(self._engine.map(agent, inputs, **options)) as batch:
+        async with self.bridge.aenter(self._engine.map(agent, inputs, prompt=prompt, **options)) as batch:
             yield BatchStream(self.bridge, batch)
 
     async def send(

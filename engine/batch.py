@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import re
 import sys
 from collections.abc import (
     AsyncIterable,
@@ -16,42 +17,68 @@ from collections.abc import (
     Mapping,
     Sized,
 )
-from typing import Any, Generic, Self
+from typing import Any, Generic, Self, TypeAlias, TypedDict
 
 import trio
 from attrs import frozen
 from typing_extensions import TypeVar
 
 from .execution import Execution
-from .inputs import Input
+from .inputs import Input, to_items
 from .protocol.errors import ProviderError, UsageError
-from .protocol.usage import Tally, Usage
+from .protocol.items import Item, Message, Part, Text
+from .protocol.usage import Budget, Tally, Usage
+from .providers import Provider
 from .result import Result
 from .user_code import placed
 
 OutputT = TypeVar("OutputT", default=str)
+InputT = TypeVar("InputT", default=Any)
+Prompt: TypeAlias = Callable[[InputT], Input | Awaitable[Input]]
 
 # A bad key or an empty account would fail every item in the same way.
 _HALTING_STATUSES = (401, 402)
 _HALTING_CODES = ("insufficient_quota",)
+_BLANK = re.compile(r"[\s\ufeff\x00]*")
+
+
+class MapOptions(TypedDict, total=False):
+    """What `map` takes.
+
+    Attributes:
+        concurrency: Items running or waiting to be read, 64 by default.
+        budget: For all the runs together. Once it is spent, the remaining items end as `"stopped"`.
+        context: As for a run, like `provider`.
+        progress: Whether to draw a bar on standard error.
+        key: Names the batch in the store. Repeating it picks up where the batch left off.
+        labels: For each item's stored conversation.
+    """
+
+    concurrency: int
+    budget: Budget | None
+    context: Any
+    provider: Provider | None
+    progress: bool
+    key: str | None
+    labels: Mapping[str, str] | None
 
 
 @frozen
-class Mapped(Generic[OutputT]):
+class Mapped(Generic[OutputT, InputT]):
     """How one input of a batch ended. It has a `result` or an `error`, and never both."""
 
     index: int
-    input: Input
+    input: InputT
     result: Result[OutputT] | None = None
     error: Exception | None = None
 
 
-class Batch(Generic[OutputT]):
+class Batch(Generic[OutputT, InputT]):
     """Gives each item as it ends. An input is read only when there is room to run it."""
 
     def __init__(
         self,
-        prepare: Callable[[Input], Awaitable[Execution]],
+        prepare: Callable[[InputT], Awaitable[Execution]],
         concurrency: int,
         advance: Callable[[bool], None],
     ) -> None:
@@ -59,20 +86,20 @@ class Batch(Generic[OutputT]):
         self._advance = advance
         # Held until the item is read, so that a slow reader slows the batch instead of filling memory.
         self._room = trio.Semaphore(concurrency)
-        self._send, self._ended = trio.open_memory_channel[Mapped[OutputT]](math.inf)
+        self._send, self._ended = trio.open_memory_channel[Mapped[OutputT, InputT]](math.inf)
         self._intake = trio.CancelScope()
         self._halt: Exception | None = None
         self._spent = Tally()
 
     @property
     def usage(self) -> Usage:
-        """What the items that have ended spent, failed and cancelled ones included."""
+        """What the items that have ended spent, failed ones included, and under a key in every process."""
         return self._spent.usage()
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Mapped[OutputT]:
+    async def __anext__(self) -> Mapped[OutputT, InputT]:
         """After the last item, raises an error that halted the batch, or that the inputs raised."""
         try:
             item = await self._ended.receive()
@@ -81,7 +108,7 @@ class Batch(Generic[OutputT]):
         self._room.release()
         return item
 
-    async def _feed(self, inputs: Iterable[Input] | AsyncIterable[Input]) -> None:
+    async def _feed(self, inputs: Iterable[InputT] | AsyncIterable[InputT]) -> None:
         with self._send:
             async with trio.open_nursery() as nursery:
                 try:
@@ -97,14 +124,14 @@ class Batch(Generic[OutputT]):
                 except Exception as error:
                     self._halt = self._halt or error
 
-    async def _run_one(self, index: int, input: Input) -> None:
+    async def _run_one(self, index: int, input: InputT) -> None:
         try:
             execution = await self._prepare(input)
             try:
                 await execution.run()
             finally:
                 if execution.result:
-                    self._spent.add(execution.result.usage)
+                    self._spent.add(execution.result.conversation.usage)
             item = Mapped(index, input, execution.outcome())
         except Exception as error:
             item = Mapped(index, input, error=error)
@@ -118,13 +145,31 @@ class Batch(Generic[OutputT]):
         self._advance(item.error is not None)
 
 
-async def _next(source: Iterator[Input] | AsyncIterator[Input]) -> Input:
+async def _next(source: Iterator[InputT] | AsyncIterator[InputT]) -> InputT:
     if isinstance(source, AsyncIterator):
         return await placed(anext(source))
     try:
         return next(source)
     except StopIteration:
         raise StopAsyncIteration from None
+
+
+def check_input(input: Input) -> None:
+    """A model that is given an empty document makes its answer up, and in a batch nobody sees that."""
+    if not isinstance(input, str | list | tuple | Part | Item):
+        raise UsageError(
+            f"a {type(input).__name__} is no input for a model: give map a prompt= that returns text, "
+            "a File or an Image for it"
+        )
+    if all(map(_is_blank, to_items(input)[0])):
+        raise UsageError("the input is blank, so it was not sent")
+
+
+def _is_blank(item: Item) -> bool:
+    if not isinstance(item, Message):
+        return False
+    is_text = isinstance(item.content, str) or all(isinstance(part, Text) for part in item.content)
+    return is_text and _BLANK.fullmatch(item.text) is not None
 
 
 def check_inputs(inputs: object) -> None:

@@ -15,6 +15,7 @@ from typing_extensions import TypeVar
 
 from . import engine as on_trio
 from .agent import Agent
+from .batch import InputT, MapOptions, Prompt
 from .bridge import Bridge
 from .conversation import Conversation
 from .execution import LiveOptions, RunOptions
@@ -76,10 +77,15 @@ class Engine(EngineFacade):
 
     @contextlib.contextmanager
     def map(
-        self, agent: Agent[OutputT], inputs: Iterable[Input], **options: Any
-    ) -> Iterator[BatchStream[OutputT]]:
+        self,
+        agent: Agent[OutputT],
+        inputs: Iterable[InputT],
+        *,
+        prompt: Prompt[InputT] | None = None,
+        **options: Unpack[MapOptions],
+    ) -> Iterator[BatchStream[OutputT, InputT]]:
         """`inputs` is read on the engine's thread."""
-        with self.bridge.enter(self._engine.map(agent, inputs, **options)) as batch:
+        with self.bridge.enter(self._engine.map(agent, inputs, prompt=prompt, **options)) as batch:
             yield BatchStream(self.bridge, batch)
 
     def send(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -15,11 +15,12 @@ from .actors.event_log import Replay
 from .actors.opening import Opening
 from .actors.tree import logger
 from .agent import Agent
-from .batch import Batch, check_inputs, progress_bar
+from .batch import Batch, InputT, MapOptions, Prompt, check_input, check_inputs, progress_bar
 from .conversation import Conversation
 from .execution import Execution, LiveOptions, RunOptions, as_json, check_options, prepare
 from .host import Host
 from .inputs import Input, to_items
+from .item_keys import ItemKeys
 from .posting import Postbox, load
 from .protocol.errors import Busy, UsageError
 from .protocol.pending import Answer
@@ -31,9 +32,9 @@ from .providers import Provider, Resources
 from .result import Result
 from .run import Run
 from .scopes import open_background
-from .starting import ItemKeys
 from .stores.keeper import Keeper, open_keeper
 from .stores.names import check_labels, check_name
+from .user_code import settled
 
 if TYPE_CHECKING:
     from .fleet import Fleet, Temporal
@@ -189,46 +190,44 @@ class Engine:
     async def map(
         self,
         agent: Agent[OutputT],
-        inputs: Iterable[Input] | AsyncIterable[Input],
+        inputs: Iterable[InputT] | AsyncIterable[InputT],
         *,
-        concurrency: int = 64,
-        budget: Budget | None = None,
-        context: Any = None,
-        provider: Provider | None = None,
-        progress: bool = False,
-        key: str | None = None,
-        labels: Mapping[str, str] | None = None,
-    ) -> AsyncIterator[Batch[OutputT]]:
+        prompt: Prompt[InputT] | None = None,
+        **options: Unpack[MapOptions],
+    ) -> AsyncIterator[Batch[OutputT, InputT]]:
         """Run the agent on each input. Iterate over the batch for each result or error as it ends.
 
         Leaving the block cancels what has not finished. A bad key or an empty account halts the batch.
 
         Args:
-            concurrency: Runs at once.
-            budget: For all the runs together. Once it is spent, the remaining items end as `"stopped"`.
-            progress: Whether to draw a bar on standard error.
-            key: Names the batch in the store. Repeating it picks up where the batch left off.
-            labels: For each item's stored conversation.
+            prompt: Makes the model's input from one of yours, such as a path or a row. It may be async.
+                What it raises is that item's error.
         """
         check_inputs(inputs)
+        check_options(options, MapOptions)
+        concurrency, budget, key = options.get("concurrency", 64), options.get("budget"), options.get("key")
+        provider, labels = options.get("provider"), options.get("labels") or {}
         if type(concurrency) is not int or concurrency < 1:
             raise UsageError(f"concurrency must be an integer from 1 up, not {concurrency!r}")
-        options: RunOptions = {"context": context, "provider": provider, "budget": budget, "labels": labels}
-        check_options(options, RunOptions)
+        if prompt is not None and not callable(prompt):
+            raise UsageError("prompt must be a function of one input; text for all goes in the instructions")
         if key is not None or labels:
             _ = self.store
-            check_labels(labels or {})
+            check_labels(labels)
         spend = self._host.spend(budget or Budget())
-        if item_keys := None if key is None else ItemKeys(key):
-            options["labels"] = {**(labels or {}), **item_keys.labels}
-            if budget:
-                spend.carry(await item_keys.spent_so_far(self.store))
+        spec = self._host.compile(agent, spend.budget, provider)  # What would fail every item fails here.
+        if item_keys := None if key is None else ItemKeys(key, agent, labels):
+            labels = item_keys.labels
+            await item_keys.check(self.store)
+            await item_keys.carry_over(self.store, spend if budget else None, spec.model, self._host.now)
         seconds = spend.budget.seconds
         deadline = math.inf if seconds is None else trio.current_time() + seconds
-        self._host.compile(agent, spend.budget, provider)  # What would fail every item fails here.
+        shared: RunOptions = {"context": options.get("context"), "provider": provider, "labels": labels}
 
-        async def prepare_one(input: Input) -> Execution:
-            keyed: RunOptions = {**options, "key": item_keys.next(input)} if item_keys else options
+        async def prepare_one(given: Any) -> Execution:
+            input = await settled(prompt(given)) if prompt else given
+            check_input(input)
+            keyed: RunOptions = {**shared, "key": item_keys.next(input)} if item_keys else shared
             try:
                 return await self._prepare(agent, input, keyed, spend=spend, deadline=deadline)
             except Busy as busy:
@@ -236,8 +235,8 @@ class Engine:
                 await trio.sleep(busy.retry_after + _CLOCK_SLACK)
                 return await self._prepare(agent, input, keyed, spend=spend, deadline=deadline)
 
-        with progress_bar(agent.name, inputs, shown=progress) as advance:
-            batch = Batch[OutputT](prepare_one, concurrency, advance)
+        with progress_bar(agent.name, inputs, shown=options.get("progress", False)) as advance:
+            batch = Batch[OutputT, InputT](prepare_one, concurrency, advance)
             async with open_background() as nursery:
                 nursery.start_soon(batch._feed, inputs, name="terzetto batch")
                 yield batch

@@ -75,10 +75,10 @@ class LiveOptions(RunOptions, total=False):
     replay: Replay
 
 
-def check_options(options: RunOptions, kind: Any) -> None:
+def check_options(options: Mapping[str, Any], kind: Any) -> None:
     if unknown := options.keys() - kind.__optional_keys__:
         known = ", ".join(sorted(kind.__optional_keys__))
-        raise UsageError(f"unknown option {', '.join(sorted(unknown))}; a run takes {known}")
+        raise UsageError(f"unknown option {', '.join(sorted(unknown))}; it takes {known}")
     if options.get("on_pending", "pause") not in ("pause", "wait"):
         raise UsageError(f'on_pending must be "pause" or "wait", not {options.get("on_pending")!r}')
     if not isinstance(options.get("budget"), Budget | None):

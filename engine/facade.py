@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 
 from . import run as on_trio
 from .actors.task_views import TaskInfo
-from .batch import Batch, Mapped
+from .batch import Batch, InputT, Mapped
 from .bridge import Bridge, Portal
 from .conversation import Conversation
 from .engine import Engine
@@ -71,10 +71,10 @@ class _ViewStream(Stream[T]):
         self._ready.extend(await self._view.result().batch())
 
 
-class BatchStream(Stream[Mapped[OutputT]]):
+class BatchStream(Stream[Mapped[OutputT, InputT]]):
     """Gives each item of `engine.map` as it ends."""
 
-    def __init__(self, portal: Portal, batch: Batch[OutputT]) -> None:
+    def __init__(self, portal: Portal, batch: Batch[OutputT, InputT]) -> None:
         super().__init__(portal)
         self._batch = batch
 

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import uuid
-from collections import Counter
 from collections.abc import Mapping, MutableMapping, Sequence
 
 from attrs import frozen
 
-from .actors.opening import Opening, is_final, total_usage
+from .actors.opening import Opening, is_final
 from .conversation import Conversation
-from .inputs import Input, to_items
-from .protocol import entries, records
+from .protocol import records
 from .protocol.entries import Began, Ended, Entry
-from .protocol.errors import Busy, Outdated, UnknownConversation, UsageError
-from .protocol.fingerprint import fingerprint
-from .protocol.store import Acquire, Record, Store
-from .protocol.usage import Tally, Usage
+from .protocol.errors import Busy, Outdated, UsageError
+from .protocol.store import Acquire, Record, Summary
 from .stores.journals import Journals
 from .stores.keeper import Keeper, Lease
 from .stores.names import check_labels, check_name
+
+BATCH_LABEL = "terzetto.batch"
 
 
 @frozen
@@ -38,27 +35,14 @@ class Start:
     is_over: bool = False
 
 
-class ItemKeys:
-    """Run keys for a stored batch. They go by input, so no item is ever given another's result."""
-
-    def __init__(self, batch_key: str) -> None:
-        check_name(batch_key, "a key")
-        self._batch_key = batch_key
-        self._seen: Counter[str] = Counter()
-        self.labels = {"terzetto.batch": batch_key}
-
-    async def spent_so_far(self, store: Store) -> Usage:
-        """By every item that the store has. One that is new may be read before any of those."""
-        spent = Tally()
-        for item in await store.list(labels=self.labels):
-            with contextlib.suppress(UnknownConversation):
-                spent.add(total_usage(item.id, Journals(item.id, (await store.read(item.id)).records)))
-        return spent.usage()
-
-    def next(self, input: Input) -> str:
-        digest = fingerprint(records.to_data(entries.Input(to_items(input)[0])), self._batch_key)
-        self._seen[digest] += 1
-        return f"{digest}.{self._seen[digest]}"
+def check_same_owner(key: str, stored: Summary, labels: Mapping[str, str]) -> None:
+    """Two tenants may well choose one key."""
+    for name, value in labels.items():
+        if stored.labels.get(name, value) != value:
+            raise UsageError(
+                f"the key {key!r} was used with another value of the label {name!r}. "
+                f"Keys are shared by the whole store, so make this one your own, such as {f'{value}/{key}'!r}"
+            )
 
 
 def new_id(key: str | None = None) -> str:
@@ -98,6 +82,9 @@ async def start_stored(
     check_labels(labels)
     if parent is not None:
         check_name(parent)
+    if conversation is None and opening.key and labels and BATCH_LABEL not in labels:
+        for stored in await keeper.store.list(id=id):
+            check_same_owner(opening.key, stored, labels)
     value = conversation if isinstance(conversation, Conversation) else None
     try:
         lease = await keeper.acquire(Acquire(id, dict(labels), parent, create=bool(opening.items or value)))

@@ -41,10 +41,10 @@ async def main(database: str, stop_after: int | None) -> None:
         engine.map(extractor, LETTERS, concurrency=4, key="invoices") as batch,
     ):
         async for item in batch:
-            if item.result:
+            if item.result and item.result.status == "complete":
                 invoices.append(item.result.output)
             else:
-                print(f"letter {item.index} failed: {item.error}")
+                print(f"letter {item.index} is not done: {item.error or item.result}")
             if len(invoices) == stop_after:
                 break
     euros = sum(invoice.euros for invoice in invoices)

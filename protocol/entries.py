@@ -62,16 +62,21 @@ class Requested:
 
     Attributes:
         forced: The forced tool choice that is configured, whether or not it has been relaxed.
+        presumed: What it counts for in a token or cost budget until then, and after a crash for good.
     """
 
     purpose: Purpose
     forced: str | None = None
     escalated: bool = False
+    presumed: Usage | None = None
 
 
 @frozen
 class Responded:
+    """`presumed` takes the place of the request's, where the response does not say what it cost."""
+
     response: Response
+    presumed: Usage | None = None
 
 
 @frozen

@@ -313,6 +313,8 @@ class Ledger:
     def _requested(self, entry: e.Requested) -> None:
         self.tally.requests += 1
         self.tally.unknown_requests += 1
+        if entry.presumed:
+            self.tally.add(entry.presumed)
         if entry.purpose in ("compaction", "repair"):
             return
         if self.was_cut and not self.queued:
@@ -344,6 +346,8 @@ class Ledger:
         self.judged = len(self.happenings)
         self.nudge, self.compactions = None, 0
         self._is_answer = not calls and response.finish_reason != "pause"
+        if self.asked and self.asked.presumed:
+            self.tally.add(self.asked.presumed, -1).add(entry.presumed or NO_USAGE)
         if usage := response.usage:
             self.tally.add(usage).unknown_requests -= 1
             if usage.input_tokens:

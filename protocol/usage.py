@@ -17,6 +17,8 @@ class Usage:
         cost: Dollars, or None if no server reported a cost and no price was known.
         requests: Attempts sent, failed ones included.
         unknown_requests: Those that may have been billed but reported no usage, such as one cut short.
+        presumed_tokens: What a token or cost budget was charged for those, as is `presumed_cost`.
+            These are estimates, and no part of the other totals.
     """
 
     input_tokens: int = 0
@@ -28,6 +30,8 @@ class Usage:
     requests: int = 0
     unknown_requests: int = 0
     tool_calls: int = 0
+    presumed_tokens: int = 0
+    presumed_cost: float = 0.0
 
     @property
     def total_tokens(self) -> int:
@@ -52,6 +56,8 @@ class Tally:
         "cost",
         "input_tokens",
         "output_tokens",
+        "presumed_cost",
+        "presumed_tokens",
         "reasoning_tokens",
         "requests",
         "tool_calls",
@@ -61,7 +67,8 @@ class Tally:
     def __init__(self) -> None:
         self.input_tokens = self.output_tokens = self.reasoning_tokens = 0
         self.cached_tokens = self.cache_write_tokens = 0
-        self.requests = self.unknown_requests = self.tool_calls = 0
+        self.requests = self.unknown_requests = self.tool_calls = self.presumed_tokens = 0
+        self.presumed_cost = 0.0
         self.cost: float | None = None
 
     def add(self, usage: Usage, sign: int = 1) -> Tally:
@@ -73,6 +80,8 @@ class Tally:
         self.requests += sign * usage.requests
         self.unknown_requests += sign * usage.unknown_requests
         self.tool_calls += sign * usage.tool_calls
+        self.presumed_tokens += sign * usage.presumed_tokens
+        self.presumed_cost += sign * usage.presumed_cost
         if usage.cost is not None:
             self.cost = (self.cost or 0.0) + sign * usage.cost
         return self
@@ -89,6 +98,8 @@ class Tally:
             self.requests,
             self.unknown_requests,
             self.tool_calls,
+            self.presumed_tokens,
+            round(self.presumed_cost, 12) or 0.0,
         )
 
 

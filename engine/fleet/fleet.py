@@ -109,7 +109,7 @@ class Fleet:
         Args:
             agent: It goes by name. Given the agent itself, a worker that lacks its guards refuses it.
         """
-        check_options(options, SubmitOptions)  # type: ignore[arg-type]
+        check_options(options, SubmitOptions)
         if not isinstance(agent, Agent | str):
             raise UsageError(f"expected an Agent or its name, not {agent!r}")
         opening = Opening(to_items(input)[0], key=options.get("key"))

@@ -12,7 +12,7 @@ and then it ends all who wait for that model, who would otherwise find out one a
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import inf
 from typing import NamedTuple
 from weakref import WeakSet
@@ -22,6 +22,7 @@ from attrs import define
 
 from ..protocol.errors import ProviderError
 from ..protocol.model import Request, Response
+from ..protocol.usage import Usage
 from . import retries
 from .quota import Charge, Quota
 from .width import Width
@@ -71,6 +72,11 @@ class Gate:
             return False
         has_history = self._quota or self._width.episode
         return not has_history or trio.current_time() > max(self._last_used + MEMORY, self._paused_until)
+
+    def recall(self, earlier: Iterable[tuple[float, Usage]]) -> None:
+        if self._quota:
+            self._last_used = trio.current_time()
+            self._quota.recall(earlier, self._last_used)
 
     async def enter(self, request: Request, on_wait: Callable[[str, float | None], None]) -> Ticket:
         """Get a slot, to be given back with `leave`. A checkpoint only if it has to wait.

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
 from math import inf
 
 from attrs import define
+
+from ..protocol.usage import Usage
 
 # A little over, since the server's minute starts when a request arrives and ours when it leaves.
 MINUTE = 60.05
@@ -51,6 +54,17 @@ class Quota:
         self._tokens += charge.tokens
         self._unsettled += 1
         return charge
+
+    def recall(self, earlier: Iterable[tuple[float, Usage]], now: float) -> None:
+        """Count what another process used, each so many seconds ago. In use, it may have counted that."""
+        if self._charges:
+            return
+        for age, usage in sorted(earlier, key=lambda it: -it[0]):
+            tokens = usage.total_tokens + usage.presumed_tokens
+            for _ in range(usage.requests):
+                self._charges.append(Charge(now + MINUTE - age, tokens, tokens))
+                self._tokens += tokens
+                tokens = 0
 
     def settle(self, charge: Charge, tokens: int | None, *, is_answered: bool) -> None:
         """Where the tokens are unknown, the charge stands."""

@@ -12,7 +12,7 @@ import trio
 
 from ..protocol.errors import ProviderError, UsageError
 from ..protocol.model import Attempt, Request, Response
-from ..protocol.usage import Price
+from ..protocol.usage import Price, Usage
 from ..protocol.wire import CODECS, Dialect, error_from
 from . import retries
 from .bodies import Body, open_body
@@ -77,6 +77,14 @@ class RemoteModel:
     def reports_cost(self) -> bool:
         host = self._host
         return isinstance(host, OpenRouter) or (isinstance(host, Compatible) and host.reports_cost)
+
+    @property
+    def has_quota(self) -> bool:
+        return bool(self._limits.requests_per_minute or self._limits.tokens_per_minute)
+
+    def recall(self, earlier: Sequence[tuple[float, Usage]]) -> None:
+        """Count against the quotas what a process before this one used, each so many seconds ago."""
+        self._resources.gate(self._account, self._limits).recall(earlier)
 
     def price(self, model: str) -> Price | None:
         return self._host.prices.get(model)

@@ -148,3 +148,39 @@ async def test_progress_is_drawn_on_request_and_leaves_piped_output_alone(
     printed, drawn = capsys.readouterr()
     assert printed == "a row\n" * 3
     assert all(piece in drawn for piece in ("[b]", "3/3", "1 failed"))
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_document_that_cannot_be_read_fails_alone(tmp_path, is_async, autojump_clock):
+    saved = {
+        "good": "Café".encode(),
+        "old": "Café".encode("cp1252"),
+        "empty": b"",
+        "blank": b"\xef\xbb\xbf\r\n",
+    }
+    for name, data in saved.items():
+        (tmp_path / name).write_bytes(data)
+
+    def read(path):
+        return path.read_text("utf-8")
+
+    async def fetch(path):
+        return read(path)
+
+    paths = [tmp_path / name for name in (*saved, "gone")]
+    async with mapping(echo, paths, prompt=fetch if is_async else read) as batch:
+        ended = {it.input.name: type(it.error) if it.error else it.result.output async for it in batch}
+    assert ended == {
+        "good": "Café",
+        "old": UnicodeDecodeError,
+        "empty": UsageError,
+        "blank": UsageError,
+        "gone": FileNotFoundError,
+    }
+    assert batch.usage.requests == 1
+
+
+async def test_a_path_is_not_taken_for_its_text(tmp_path):
+    async with mapping(echo, [tmp_path]) as batch:
+        [item] = await collect(batch)
+    assert "give map a prompt=" in str(item.error)
