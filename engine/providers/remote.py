@@ -130,7 +130,7 @@ class RemoteModel:
                     body.expect_end()
                     break
             else:
-                if events := reader.feed(held):
+                if events := reader.feed(held) + reader.flush():
                     await attempt.deliver(events)
             return reader.finish()
         finally:

@@ -14,6 +14,7 @@ from ..jsontext import Json, JsonObject
 from ..model import MAX_CALLS_PER_RESPONSE, FinishReason, Response
 from ..usage import Usage
 from .failures import page_text
+from .pairs import rejoin
 from .shapes import MISSHAPEN, count, is_object, mapping
 from .sse import EventSplitter, refuse_oversized
 
@@ -46,6 +47,7 @@ class Reader(ABC):
         self._splitter: EventSplitter | None = None
         self._body = bytearray()
         self._has_events = False
+        self._held = b""
         self._events: list[Event] = []
         self._id = self._served_by = ""
         self._finish: FinishReason | None = None
@@ -68,11 +70,21 @@ class Reader(ABC):
             raise _malformed(error) from None
         return events
 
-    def finish(self) -> Response:
-        """The response, once the body has ended or `done` is set."""
+    def flush(self) -> list[Event]:
+        """The events that only the end of the body completes."""
+        events = self._events = []
         try:
             if not self.done:
                 self._take_remainder()
+        except MISSHAPEN as error:
+            raise _malformed(error) from None
+        self.done = True
+        return events
+
+    def finish(self) -> Response:
+        """The response, once the body has ended or `done` is set."""
+        self.flush()
+        try:
             return self._response(self._items())
         except MISSHAPEN as error:
             raise _malformed(error) from None
@@ -114,6 +126,9 @@ class Reader(ABC):
 
     def _take_payloads(self, payloads: list[bytes]) -> None:
         self._has_events = True
+        if self._held:
+            payloads.insert(0, self._held)
+            self._held = b""
         if is_last := payloads[-1] == _DONE:
             payloads.pop()
         try:
@@ -121,6 +136,7 @@ class Reader(ABC):
         except MISSHAPEN:
             events = None
         if events is None:
+            payloads, self._held = rejoin([*payloads, _DONE] if is_last else payloads)
             self._take_one_by_one(payloads)
         else:
             self._take(events, payloads)
@@ -145,6 +161,8 @@ class Reader(ABC):
             for payload in self._splitter.feed(b"\n\n"):
                 if payload == _DONE or is_object(payload):
                     self._take_payloads([payload])
+            if self._held:
+                self._take_one_by_one([self._held])
         elif is_object(self._body):
             self._take_body()
         if self.done or self._finish:

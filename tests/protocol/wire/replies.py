@@ -15,7 +15,7 @@ def sse(*events):
 def read(api, *pieces, model="m", wire=False):
     reader = CODECS[api].reader(model, wire=wire)
     events = [event for piece in pieces for event in reader.feed(piece)]
-    return events, reader.finish()
+    return events + reader.flush(), reader.finish()
 
 
 def sent(api, items=(), dialect=None, model="m", session="", **settings):

@@ -111,6 +111,22 @@ def test_lone_surrogates_and_broken_utf8_become_replacement_characters():
     assert response.text == "a\ufffd\ufffd"
 
 
+@each_api
+@pytest.mark.parametrize("size", [1, 90, 10_000])
+def test_a_character_split_between_deltas_is_whole(api, size):
+    texts = ["a\ud83d", "\ude00\ud83e", "\uded0", "\\ud83d", "!\ud83d"]
+    deltas = [{"type": "text_delta", "text": text} for text in texts]
+    stream = {
+        "chat": [*[chunk(content=text) for text in texts[:-1]], chunk("stop", content=texts[-1])],
+        "responses": [*[delta_event("output_text", 0, text) for text in texts], completed()],
+        "messages": [*block(0, {"type": "text", "text": ""}, *deltas), *stopped("end_turn")],
+    }
+    body = sse(*stream[api])
+    events, response = read(api, *[body[at : at + size] for at in range(0, len(body), size)])
+    assert response.text == "a😀🫐\\ud83d!\ufffd"
+    assert "".join(event.text for event in events) == response.text
+
+
 @pytest.mark.parametrize(
     "deltas",
     [
