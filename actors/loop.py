@@ -9,6 +9,7 @@ from __future__ import annotations
 import trio
 
 from ..protocol import entries as e
+from ..protocol.calls import CallState
 from ..protocol.errors import RunOver
 from ..protocol.events import RunEnded, RunStarted
 from ..protocol.hooks import SessionEnd
@@ -196,9 +197,12 @@ class Loop:
         ledger, tasks = self._ledger, self._scribe.tasks
         self._is_interrupting = False
         self._record(e.Interrupted())
-        for state in [state for state in ledger.open.values() if not state.waits]:
+        for state in list(ledger.open.values()):
             job = tasks.live.get(state.key)
-            if job and job.tool.lifecycle == "sync":
+            if state.waits:
+                if self._holds_its_round(state):
+                    self._record(broken_off(state))
+            elif job and job.tool.lifecycle == "sync":
                 tasks.cancel(state, "The call was interrupted.")
             elif job:
                 tasks.send_to_background(job)
@@ -206,6 +210,12 @@ class Loop:
                 ledger.ready[state.key] = state  # It was only passing through the pool.
             else:
                 self._record(broken_off(state))
+
+    def _holds_its_round(self, state: CallState) -> bool:
+        """Whether a call that awaits an answer is in the foreground: neither a task, nor about to be one."""
+        assert self._seat.plan
+        tool = self._seat.plan.tools.get(state.call.name)
+        return not (state.late or (state.suspended and tool and tool.lifecycle == "background"))
 
     def _end(self, status: e.Status) -> e.Ended:
         """Every child has exited. Keep what they finished, and close what cannot be taken up again."""

@@ -51,6 +51,12 @@ class Opening:
         ended = ledger.ended
         return bool(self.items and ended and ended.status != "paused" and not self.is_repeat(ledger))
 
+    def goes_on(self, ledger: Ledger) -> bool:
+        """Whether this run, with nothing to add, is to get the answer that an interrupt broke off."""
+        was_interrupted = ledger.ended is not None and ledger.ended.reason == "interrupted"
+        is_asked_for = not (self.items or self.is_encore or self.is_repeat(ledger))
+        return was_interrupted and is_asked_for and (ledger.was_cut or ledger.ends_unanswered())
+
     def is_fresh(self, ledger: Ledger, has_letters: bool) -> bool:
         if ledger.began is None:
             return True
@@ -68,7 +74,9 @@ def is_final(ended: Ended | None) -> bool:
 
 
 def broken_off(state: CallState) -> Finished:
-    return notices.failure(state.key, "cancelled", notices.INTERRUPTED if state.started else notices.NOT_RUN)
+    # A manual call has no body here, but its client may have begun the work.
+    has_begun = state.started or (state.pending is not None and state.pending.kind == "manual")
+    return notices.failure(state.key, "cancelled", notices.INTERRUPTED if has_begun else notices.NOT_RUN)
 
 
 async def screen(seat: Seat, items: tuple[Item, ...]) -> tuple[Item, ...]:
@@ -149,6 +157,8 @@ async def begin(seat: Seat, scribe: Scribe, opening: Opening) -> None:
     # Input comes first, so that a journal which has a run's key also has its input.
     if items:
         scribe.record(Input(items, opening.input_key))
+    elif opening.goes_on(ledger):
+        seat.record(Input(()))
     signer = seat.tree.signer.name if seat.tree.signer and not seat.parent else None
     scribe.record(
         Began(

@@ -171,7 +171,10 @@ class Run(Generic[OutputT]):
         await command(self._execution.seat.mailbox, Deliver(answers=as_json(answers)))
 
     def interrupt(self) -> None:
-        """Cancel the request and the foreground calls. Tasks go on, and steering starts the next request."""
+        """Cancel the request and the foreground calls, those that await an answer too.
+
+        Tasks go on, and steering starts the next request.
+        """
         if (mailbox := self._execution.seat.mailbox).is_open:
             mailbox.post(Interrupt())
 

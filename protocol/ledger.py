@@ -203,7 +203,7 @@ class Ledger:
     def _began(self, entry: e.Began) -> None:
         if entry.fresh:
             self._begin_afresh(entry.key)
-            self.wants_reply = bool(self.queued) or self._ends_unanswered()
+            self.wants_reply = bool(self.queued) or self.ends_unanswered()
         elif _is_for_budget(self.halt):
             self.halt = self._halt_before  # This run has a budget of its own to judge by.
         if self.ended and self.ended.status == "failed":
@@ -216,7 +216,7 @@ class Ledger:
         self.unfunded = {}
         self.ready = {key: self.open[key] for key in sorted(self.busy, key=routes.call_order)}
 
-    def _ends_unanswered(self) -> bool:
+    def ends_unanswered(self) -> bool:
         last = self.window[-1] if self.window else None
         return type(last) is Output or (type(last) is Message and last.role != "assistant")
 

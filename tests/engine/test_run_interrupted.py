@@ -1,0 +1,115 @@
+"""Ctrl-C in a terminal agent: at a question, and before carrying on."""
+
+import pytest
+import trio
+
+from terzetto import Agent, Conversation, UnknownPending, events, open_engine, tool
+from terzetto.protocol import notices
+from terzetto.stores import MemoryStore
+from terzetto.testing import Reply, ScriptedModel, call
+from tests.playing import events_of, playing, told
+from tests.scenes import nap, outline
+
+
+@tool(require_approval=True)
+async def wipe() -> str:
+    return "wiped"
+
+
+@tool(lifecycle="human")
+async def ask() -> str | None:
+    return None
+
+
+@tool(lifecycle="manual")
+async def click() -> str: ...
+
+
+def cleaner(**options):
+    child = Agent("m", name="cleaner", tools=[wipe], provider=ScriptedModel(call("wipe"), "clean"))
+    return child.as_tool(**options)
+
+
+@pytest.mark.parametrize(
+    ("make", "arguments", "notice"),
+    [
+        (lambda: wipe, {}, notices.NOT_RUN),
+        (lambda: ask, {}, notices.INTERRUPTED),
+        (lambda: click, {}, notices.INTERRUPTED),
+        (lambda: cleaner(lifecycle="sync"), {"prompt": "go"}, notices.INTERRUPTED),
+    ],
+    ids=["approval", "human", "manual", "subagent"],
+)
+async def test_an_interrupt_withdraws_a_question_that_holds_the_round(
+    autojump_clock, make, arguments, notice
+):
+    asker = make()
+    async with playing([asker], call(asker.name, arguments), on_pending="wait") as live:
+        await trio.sleep(1)
+        live.interrupt()
+        with trio.fail_after(1):
+            result = await live.result()
+        [opened] = await events_of(live, events.PendingOpened)
+        [closed] = await events_of(live, events.PendingClosed)
+    assert (result.status, result.reason, list(result.pending)) == ("stopped", "interrupted", [])
+    assert (closed.id, closed.answer) == (opened.pending.id, None)
+    assert told(result) == [{"error": notice}]
+
+
+async def test_steering_then_starts_the_next_request_and_a_late_yes_is_refused(autojump_clock):
+    async with playing([wipe], call("wipe"), Reply("ok", delay=5), on_pending="wait") as live:
+        await trio.sleep(1)
+        [pending] = live.conversation.pending
+        live.interrupt()
+        await live.steer("instead")
+        await trio.sleep(1)
+        with pytest.raises(UnknownPending):
+            await live.answer(pending.approve())
+        result = await live.result()
+    assert outline(result.conversation.items)[1:4] == ["call wipe", "error", "user: instead"]
+    assert result.text == "ok"
+
+
+@pytest.mark.parametrize("grace", [0, 5])
+async def test_the_question_of_a_background_subagent_stays(autojump_clock, grace):
+    async with playing([cleaner(grace=grace)], call("cleaner", prompt="go"), on_pending="wait") as live:
+        await trio.sleep(1)
+        live.interrupt()
+        await trio.sleep(1)
+        [pending] = live.conversation.pending
+        await live.answer(pending.approve())
+        result = await live.result()
+    assert (result.status, result.usage.tool_calls) == ("complete", 2)
+
+
+@pytest.mark.parametrize(
+    ("step", "last"),
+    [
+        (call("nap", seconds=99), "error"),
+        (Reply("Once upon", delay=99), f"user: {notices.ANSWER_AGAIN}"),
+        (Reply(delay=99), "user: go"),
+    ],
+    ids=["in a call", "in the answer", "before it"],
+)
+async def test_continuing_with_no_input_gets_the_answer(autojump_clock, step, last):
+    agent, model = Agent("m", tools=[nap]), ScriptedModel(step, "done")
+    async with open_engine(model) as engine:
+        live = await engine.spawn(agent, "go")
+        await trio.sleep(1)
+        live.interrupt()
+        saved = (await live.result()).conversation.to_json()
+        result = await engine.run(agent, conversation=Conversation.from_json(saved, trusted=True))
+        again = await engine.run(agent, conversation=result.conversation)
+    assert (result.status, result.text, again.text) == ("complete", "done", "done")
+    assert outline(model.requests[1].items)[-1] == last
+
+
+@pytest.mark.parametrize("make_store", [MemoryStore, lambda: None])
+async def test_but_repeating_the_key_does_not_undo_the_interrupt(autojump_clock, make_store):
+    async with open_engine(ScriptedModel(Reply("Once", delay=99)), store=make_store()) as engine:
+        live = await engine.spawn(Agent("m"), "go", key="k")
+        await trio.sleep(1)
+        live.interrupt()
+        first = await live.result()
+        repeated = await engine.run(Agent("m"), "go", key="k", conversation=first.conversation)
+    assert repeated.reason == "interrupted"
