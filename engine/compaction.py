@@ -81,7 +81,7 @@ class Compaction:
         recent = shrinking.cap_results(recent, int(room * share))
         if tokens(recent) > room * self.threshold and not shrinking.ends_with_input(recent):
             old, recent = items, []  # What is too long is the model's own words.
-        pinned, rest = shrinking.pin(old, int(room * _NOT_WORTH_SUMMARISING))
+        pinned, rest = shrinking.pin(old, recent, int(room * _NOT_WORTH_SUMMARISING))
         if tokens(rest) > room * _NOT_WORTH_SUMMARISING:
             limit = max(int(min(room * _SUMMARY, tokens(rest) / 2)) * CHARS_PER_TOKEN, _MIN_SUMMARY_CHARS)
             if summary := await self._summary(old, room, limit, settings, ask):

@@ -1,6 +1,6 @@
 """Ways to make a history shorter that leave it valid: every call stays with its output."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from attrs import evolve
 
@@ -9,6 +9,7 @@ from .items import Call, Content, Item, Message, Output, Text, text_of
 
 CHARS_PER_TOKEN = 4
 _MIN_RESULT_CHARS = 80
+_AUTOMATIC = (notices.SUMMARY, notices.LATE_RESULTS, notices.ANSWER_AGAIN, notices.GO_ON)
 
 
 def tokens(items: Iterable[Item]) -> int:
@@ -44,16 +45,38 @@ def ends_with_input(items: Sequence[Item]) -> bool:
     return _is_input(items[-1])
 
 
-def pin(old: Sequence[Item], limit: int) -> tuple[list[Item], list[Item]]:
-    """What a summary must not stand in for, and the rest: instructions, and a first request that is short."""
+def _is_request(item: Item) -> bool:
+    return type(item) is Message and item.role == "user" and not item.text.startswith(_AUTOMATIC)
+
+
+def _requests_under_way(items: Sequence[Item]) -> Iterator[Item]:
+    """What the user has said since the model last left off: a request, and any steering after it."""
+    for start in reversed(range(len(items))):
+        previous = items[start - 1]
+        follows_answer = type(previous) is Message and previous.role == "assistant"
+        if start == 0 or (follows_answer and _is_request(items[start])):
+            yield from filter(_is_request, items[start:])
+            return
+
+
+def pin(old: Sequence[Item], recent: Sequence[Item], limit: int) -> tuple[list[Item], list[Item]]:
+    """What a summary must not stand in for, and the rest of the old items.
+
+    That is instructions, the first request and the requests under way. Each of the last two has `limit`.
+    """
     first = next((item for item in old if type(item) is Message and item.role == "user"), None)
     if first and (history.size(first) > limit or _is_automatic(first, notices.SUMMARY)):
         first = None
+    kept = {id(first)}
+    for request in _requests_under_way([*old, *recent]):
+        if request is not first and (size := history.size(request)) <= limit:
+            kept.add(id(request))
+            limit -= size
     pinned: list[Item] = []
     rest: list[Item] = []
     for item in old:
         is_instruction = type(item) is Message and item.role in ("system", "developer")
-        (pinned if is_instruction or item is first else rest).append(item)
+        (pinned if is_instruction or id(item) in kept else rest).append(item)
     return pinned, rest
 
 

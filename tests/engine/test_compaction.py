@@ -174,3 +174,15 @@ async def test_a_message_sent_while_the_summary_is_written_survives(autojump_clo
 def test_wrong_options_are_refused(options):
     with pytest.raises(UsageError):
         Compaction(**options)
+
+
+async def test_the_request_under_way_stays_word_for_word_until_it_is_answered():
+    model = Narrow("Hello.", "Fine.", *pages(30), "Read.", *pages(30), "Read again.")
+    agent, conversation = reader(1000), None
+    async with open_engine(model) as engine:
+        for request in ("Hi.", "How are you?", "Read, but skip page 40.", "Once more."):
+            conversation = (await engine.run(agent, request, conversation=conversation)).conversation
+            *kept, _ = [it.text for it in model.requests[-1].items if getattr(it, "role", "") == "user"]
+            if model.asides:
+                assert kept == ["Hi.", request]
+    assert len(model.asides) > 4
