@@ -50,9 +50,17 @@ class Reply:
     delay: float = 0
     error: Exception | None = field(default=None, eq=False)
 
-    def __init__(self, *said: str | Item, **options: Any) -> None:
+    def __init__(
+        self,
+        *said: str | Item,
+        finish_reason: FinishReason | None = None,
+        usage: Usage | None = _USUAL,
+        pace: float = 0,
+        delay: float = 0,
+        error: Exception | None = None,
+    ) -> None:
         items = tuple(Message("assistant", each) if isinstance(each, str) else each for each in said)
-        self.__attrs_init__(items, **options)
+        self.__attrs_init__(items, finish_reason, usage, pace, delay, error)
 
 
 Said: TypeAlias = str | Item | Sequence[str | Item] | Reply | Exception

@@ -13,12 +13,14 @@ import trio
 from attrs import evolve, field, frozen
 
 from ..protocol import history, jsontext
+from ..protocol.errors import UsageError
 from ..protocol.items import Api, Call, Item, Message
 from ..protocol.jsontext import JsonObject
 from ..protocol.model import Response
 from ..protocol.options import one_of
 from ..protocol.usage import Usage
 from . import histories, streams
+from .scripted import Reply
 
 _APIS: dict[str, Api] = {
     "/v1/responses": "responses",
@@ -63,7 +65,7 @@ class Received:
     tools: list[str] = field(repr=False)
 
 
-Said: TypeAlias = str | Item | Sequence[str | Item] | Response
+Said: TypeAlias = str | Item | Sequence[str | Item] | Reply | Response
 Served: TypeAlias = Said | HttpError | BrokenStream
 Responder: TypeAlias = Callable[[Received], Served | Awaitable[Served]]
 
@@ -71,6 +73,11 @@ Responder: TypeAlias = Callable[[Received], Served | Awaitable[Served]]
 def as_response(said: Said) -> Response:
     if isinstance(said, Response):
         return said
+    if isinstance(said, Reply):
+        if said.error:
+            raise UsageError("a server cannot send an exception: reply with an HttpError or a BrokenStream")
+        response = as_response(said.items)
+        return evolve(response, finish_reason=said.finish_reason or response.finish_reason, usage=said.usage)
     parts = [said] if isinstance(said, str | Item) else said
     items = tuple(Message("assistant", part) if isinstance(part, str) else part for part in parts)
     calls = [item for item in items if type(item) is Call]
@@ -126,9 +133,9 @@ class Server:
             return await _refuse(api, reply, stream)
         broken = reply if isinstance(reply, BrokenStream) else None
         said = reply.reply if isinstance(reply, BrokenStream) else reply
-        return await _stream(
-            api, streams.frames(api, self._complete(as_response(said), received)), broken, stream
-        )
+        frames = streams.frames(api, self._complete(as_response(said), received))
+        pace, delay = (said.pace, said.delay) if isinstance(said, Reply) else (0, 0)
+        return await _stream(api, frames, broken, stream, pace, delay)
 
     def _admit(self, api: Api, request: _Incoming) -> Received | HttpError:
         headers = request.headers
@@ -173,7 +180,12 @@ async def _refuse(api: Api, error: HttpError, stream: trio.SocketStream) -> bool
 
 
 async def _stream(
-    api: Api, frames: list[bytes], broken: BrokenStream | None, stream: trio.SocketStream
+    api: Api,
+    frames: list[bytes],
+    broken: BrokenStream | None,
+    stream: trio.SocketStream,
+    pace: float,
+    delay: float,
 ) -> bool:
     if broken:
         frames = frames[: len(frames) // 2 if broken.after is None else broken.after]
@@ -184,7 +196,14 @@ async def _stream(
     is_ended = broken is None or broken.how in ("error", "garbage")
     head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
     chunks = [b"%x\r\n%b\r\n" % (len(frame), frame) for frame in frames]
-    await stream.send_all(b"".join([head, *chunks, b"0\r\n\r\n" if is_ended else b""]))
+    unsent = [head, *chunks, b"0\r\n\r\n" if is_ended else b""]
+    if pace or delay:
+        for piece in unsent[:-2]:
+            await stream.send_all(piece)
+            await trio.sleep(pace)
+        await trio.sleep(delay)
+        del unsent[:-2]
+    await stream.send_all(b"".join(unsent))
     if broken and broken.how == "stall":
         await stream.receive_some()  # Until the client hangs up.
     return is_ended
@@ -229,7 +248,8 @@ async def open_server(
 
     Args:
         replies: One for each request in turn, or a function, which may be async, from request to reply.
-            A reply is text, an item, a list of those, a `Response`, an `HttpError` or a `BrokenStream`.
+            A reply is text, an item, a list of those, a `Reply`, a `Response`, an `HttpError` or a
+            `BrokenStream`. The `pace` of a `Reply` is per event, and its `delay` comes before the last.
     """
 
     def next_in_script(_: Received) -> Served:

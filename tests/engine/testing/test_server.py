@@ -4,8 +4,10 @@ import httpx
 import pytest
 import trio
 
+from terzetto import Agent, Usage, open_engine
 from terzetto.protocol.items import Call, Message, Output, Reasoning
-from terzetto.testing import BrokenStream, HttpError, open_server
+from terzetto.providers import Compatible
+from terzetto.testing import BrokenStream, HttpError, Reply, open_server
 
 USER = {"role": "user", "content": "hi"}
 CALL = {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"}
@@ -111,3 +113,15 @@ async def test_a_wrong_key_and_a_full_server_are_refused():
         assert (await post(server, "responses", headers=key)).status_code == 429
         release.set()
     assert (server.throttled, server.peak) == (1, 1)
+
+
+@pytest.mark.parametrize("api", ["responses", "chat", "messages"])
+async def test_a_reply_is_served_as_a_scripted_model_plays_it(api):
+    replies = [Reply("Cut", finish_reason="length", usage=Usage(7, 3), pace=0.001), Reply("Slow", delay=99)]
+    async with open_server(replies) as server, open_engine(Compatible(server.url, api=api)) as engine:
+        result = await engine.run(Agent("m"), "go")
+        assert (result.text, result.reason, result.usage.total_tokens) == ("Cut", "length", 10)
+        async with engine.open_run(Agent("m"), "go") as live:
+            assert "Slow".startswith(await anext(aiter(live.text())))
+            live.interrupt()
+            assert (await live.result()).reason == "interrupted"
