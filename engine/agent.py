@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, cast, runtime_checkable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, Unpack, cast, runtime_checkable
 
 from attrs import field, frozen
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from .compaction import Compaction
 from .guard import LoopGuard
@@ -25,6 +25,8 @@ from .protocol.steps import Steps
 from .repair import Repair
 from .stop import StopCondition
 from .tools import Context, Tool
+from .tools.context import ContextT_co
+from .tools.options import ToolOptions
 from .toolsets import ToolSet
 
 if TYPE_CHECKING:
@@ -36,7 +38,7 @@ T = TypeVar("T")
 OutputT = TypeVar("OutputT", default=str)
 
 
-class Turn:
+class Turn(Generic[ContextT_co]):
     """What a dynamic parameter is told about the request that it is for."""
 
     def __init__(self, place: Place) -> None:
@@ -56,8 +58,10 @@ class Turn:
         return self._place.ledger.transcript()
 
     @property
-    def context(self) -> Any:
-        return self._place.context
+    def context(self) -> ContextT_co:
+        """The caller's own object, as given to the run."""
+        context: ContextT_co = self._place.context
+        return context
 
     @property
     def shared(self) -> Mapping[str, Json]:
@@ -187,7 +191,7 @@ class Agent(Generic[OutputT]):
         validator=must_be("a string or a function", lambda it: it == "" or _is_text(it), optional=True),
     )
     tools: tuple[AnyTool, ...] = field(default=(), kw_only=True, converter=_tools)
-    output: type[OutputT] = field(default=cast("Any", str), kw_only=True)
+    output: TypeForm[OutputT] = field(default=cast("TypeForm[OutputT]", str), kw_only=True)
     stop_when: tuple[StopCondition, ...] = field(default=(), kw_only=True, converter=_conditions)
     final_turn: bool | str = field(default=True, kw_only=True, validator=_is_a(bool, str))
     allow_empty: bool = field(default=True, kw_only=True)
@@ -241,7 +245,11 @@ class Agent(Generic[OutputT]):
         return Blueprint(self)
 
     def as_tool(
-        self, *, result: Callable[[Result[OutputT]], Any] | None = None, remote: bool = False, **options: Any
+        self,
+        *,
+        result: Callable[[Result[OutputT]], Any] | None = None,
+        remote: bool = False,
+        **options: Unpack[ToolOptions],
     ) -> Tool[..., Any]:
         """This agent as a subagent: a tool named after it, with one argument, `prompt`.
 
@@ -252,4 +260,4 @@ class Agent(Generic[OutputT]):
         """
         from .subagents import prompted
 
-        return prompted(self, result, options, is_remote=remote)
+        return prompted(self, result, dict(options), is_remote=remote)

@@ -7,7 +7,8 @@ from .protocol import history
 from .protocol.errors import UsageError
 from .protocol.items import Item, Message, Part, Text
 
-Input: TypeAlias = str | Part | Item | Sequence[str | Part] | Sequence[Item]
+# A list is of parts or of items. With a `Sequence` for each, mypy would take neither as a literal.
+Input: TypeAlias = str | Part | Item | Sequence[str | Part | Item]
 
 
 def to_items(input: Input | None) -> tuple[tuple[Item, ...], list[str]]:

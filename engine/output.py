@@ -17,7 +17,7 @@ _WRAPPER = "value"
 class OutputType:
     """Servers want an object at the root of a schema, so any other type is wrapped in one."""
 
-    def __init__(self, wanted: type[Any]) -> None:
+    def __init__(self, wanted: Any) -> None:
         self._shape = shape_of(wanted)
         schema = dict(self._shape.schema)
         self._has_decimals = has_decimals(schema)

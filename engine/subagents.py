@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, ParamSpec, overload
+from typing import Any, Generic, ParamSpec, Unpack, overload
 
 from attrs import frozen
 from typing_extensions import TypeVar
@@ -15,6 +15,7 @@ from .inputs import Input
 from .protocol.errors import ToolError, UsageError
 from .result import Result
 from .tools import Tool
+from .tools.options import ToolOptions
 from .user_code import settled
 
 P = ParamSpec("P")
@@ -36,7 +37,9 @@ Assigner = Callable[P, Assignment[Any] | Awaitable[Assignment[Any]]]
 @overload
 def subagent(assign: Assigner[P], /) -> Tool[P, Any]: ...
 @overload
-def subagent(*, result: Mapper | None = None, **options: Any) -> Callable[[Assigner[P]], Tool[P, Any]]: ...
+def subagent(
+    *, result: Mapper | None = None, **options: Unpack[ToolOptions]
+) -> Callable[[Assigner[P]], Tool[P, Any]]: ...
 def subagent(assign: Any = None, /, *, result: Mapper | None = None, **options: Any) -> Any:
     """Make a subagent tool from a function of typed arguments that returns an `Assignment`.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, cast
 
 import trio
 from attrs import evolve, field, frozen
@@ -14,6 +14,7 @@ from ..protocol import jsontext
 from ..protocol.hooks import ToolUse
 from ..protocol.options import must_be, number
 from ..protocol.spec import Place
+from ..tools.context import ContextT_co
 from ..user_code import placed, settled
 
 Matcher: TypeAlias = str | re.Pattern[str] | Callable[[str], object]
@@ -36,7 +37,7 @@ class Detached:
 
 
 @frozen
-class HookContext:
+class HookContext(Generic[ContextT_co]):
     """A handler's second argument, if it takes one. Outside a run, all but the name are empty."""
 
     hook_name: str
@@ -53,9 +54,9 @@ class HookContext:
         return self._place.origin.path if self._place else ()
 
     @property
-    def context(self) -> Any:
+    def context(self) -> ContextT_co:
         """The caller's own object, as given to the run."""
-        return self._place.context if self._place else None
+        return cast("ContextT_co", self._place.context if self._place else None)
 
 
 @frozen(eq=False)

@@ -4,23 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 import trio
 
 from ..actors.tree import run_detached
+from ..protocol import hooks as h
 from ..protocol.errors import UsageError
 from ..protocol.hooks import RESULTS, Ruling
 from ..tools import Context
 from ..user_code import on_trio
 from .chain import Link, rule
-from .handler import Handler, HookContext, Matcher
+from .handler import Detached, Handler, HookContext, Matcher
 
 P = TypeVar("P")
+R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 Entry: TypeAlias = Handler | Callable[..., Any]
-HandlerMap: TypeAlias = Mapping[type, Entry | Iterable[Entry]]
+HandlerMap: TypeAlias = Mapping[Any, Entry | Iterable[Entry]]  # A key type would have to match exactly.
+
+# A decorator keeps a handler's own type, and a bound cannot be generic, so each hook with a result has one.
+_Returns: TypeAlias = R | Detached | Awaitable[R | Detached | None] | None
+_Handles: TypeAlias = Callable[[P], _Returns[R]] | Callable[[P, HookContext], _Returns[R]]
+_OnUserPromptSubmit = TypeVar(
+    "_OnUserPromptSubmit", bound=_Handles[h.UserPromptSubmit, h.UserPromptSubmitResult]
+)
+_OnPreToolUse = TypeVar("_OnPreToolUse", bound=_Handles[h.PreToolUse, h.PreToolUseResult])
+_OnPermissionRequest = TypeVar(
+    "_OnPermissionRequest", bound=_Handles[h.PermissionRequest, h.PermissionRequestResult]
+)
+_OnStop = TypeVar("_OnStop", bound=_Handles[h.Stop, h.StopResult])
+_OnDoomLoopDetected = TypeVar(
+    "_OnDoomLoopDetected", bound=_Handles[h.DoomLoopDetected, h.DoomLoopDetectedResult]
+)
 
 
 class _Options(TypedDict, total=False):
@@ -64,6 +81,24 @@ class Hooks:
             raise UsageError(f"a new hook is a class with a name that no other hook has, not {hook!r}")
         self._results[hook] = result
 
+    @overload
+    def on(
+        self, hook: type[h.UserPromptSubmit], /, **options: Unpack[_Options]
+    ) -> Callable[[_OnUserPromptSubmit], _OnUserPromptSubmit]: ...
+    @overload
+    def on(
+        self, hook: type[h.PreToolUse], /, **options: Unpack[_Options]
+    ) -> Callable[[_OnPreToolUse], _OnPreToolUse]: ...
+    @overload
+    def on(
+        self, hook: type[h.PermissionRequest], /, **options: Unpack[_Options]
+    ) -> Callable[[_OnPermissionRequest], _OnPermissionRequest]: ...
+    @overload
+    def on(self, hook: type[h.Stop], /, **options: Unpack[_Options]) -> Callable[[_OnStop], _OnStop]: ...
+    @overload
+    def on(
+        self, hook: type[h.DoomLoopDetected], /, **options: Unpack[_Options]
+    ) -> Callable[[_OnDoomLoopDetected], _OnDoomLoopDetected]: ...
     @overload
     def on(self, hook: type, /, **options: Unpack[_Options]) -> Callable[[F], F]: ...
     @overload

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypedDict, get_args
+from typing import Any, Protocol, TypeAlias, TypedDict, get_args
 
 from attrs import field, fields_dict, frozen
 
@@ -13,7 +13,18 @@ from ..protocol.jsontext import JsonObject
 from ..protocol.options import Validator, must_be, number, one_of, whole
 from ..protocol.spec import TASK_TOOL, Lifecycle
 
-Callback: TypeAlias = Callable[..., object]
+
+class _AnyFunction(Protocol):
+    """`Callable[..., object]`, in a form that pyright does not choose for a lambda's parameters."""
+
+    @property
+    def __call__(self) -> Any: ...
+
+
+# The last covers the others, which are there because pyright's strict mode refuses an untyped lambda.
+Callback: TypeAlias = (
+    Callable[[Any], object] | Callable[[Any, Any], object] | Callable[[Any, Any, Any], object] | _AnyFunction
+)
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
