@@ -91,6 +91,10 @@ def mapping(key: Node, item: Node) -> Node:
     )
 
 
+# attrs has no public way to make an attribute, other than to change one.
+_BLANK = attrs.fields(attrs.make_class("Blank", {"blank": attrs.field(kw_only=True)}))[0]
+
+
 def record(members: Mapping[str, Node], required: Sequence[str], cls: Any, names: Sequence[str]) -> Node:
     """An object with known keys. It is read as `cls(**values)`, with the values under `names`."""
     from cattrs.gen import make_dict_structure_fn_from_attrs, override
@@ -98,9 +102,8 @@ def record(members: Mapping[str, Node], required: Sequence[str], cls: Any, names
     # A key can be any text, and cattrs writes the names of attributes into source code.
     if odd := [key for key in members if not key.isprintable() or set(key) & set("'\"\\")]:
         raise UsageError(f"the key {odd[0]!r} has a quote, a backslash or a control character")
-    blank = attrs.fields(attrs.make_class("Blank", {"blank": attrs.field(kw_only=True)}))[0]
     attributes = [
-        blank.evolve(
+        _BLANK.evolve(
             name=f"member_{index}",
             alias=name,
             type=attrs.evolve(node, key=key),

@@ -55,13 +55,46 @@ def _compile(text: bytes) -> Any:
     # Many schemas that name no draft are written in the seventh.
     for default in (jsonschema.Draft202012Validator, jsonschema.Draft7Validator):
         cls = jsonschema.validators.validator_for(schema, default)
-        try:
-            cls.check_schema(schema)
-        except jsonschema.SchemaError as error:
+        if error := next(_checker_of_schemas(cls).iter_errors(schema), None):
             faults.append(f"{error.json_path}: {_shorten(error.message)}")
         else:
             return cls(schema, registry=referencing.Registry())
     raise UsageError(f"not a valid JSON Schema at {faults[0]}")
+
+
+@functools.cache
+def _checker_of_schemas(cls: Any) -> Any:
+    import jsonschema
+
+    meta = _in_one_piece(cls.META_SCHEMA) if cls is jsonschema.Draft202012Validator else cls.META_SCHEMA
+    return cls(meta, format_checker=cls.FORMAT_CHECKER)
+
+
+def _in_one_piece(meta: JsonObject) -> JsonObject:
+    """The meta-schema's eight documents as one that contains itself.
+
+    Following their references for each subschema is nine tenths of what `check_schema` costs.
+    """
+    from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
+
+    whole: JsonObject = {"type": meta["type"], "properties": {}}
+
+    def inlined(node: Json, resolver: Any) -> Json:
+        if not isinstance(node, dict):
+            return [inlined(each, resolver) for each in node] if isinstance(node, list) else node
+        if "$dynamicRef" in node:
+            return whole
+        rest = {key: inlined(each, resolver) for key, each in node.items() if key != "$ref"}
+        if "$ref" not in node:
+            return rest
+        target = resolver.lookup(node["$ref"])
+        return inlined(target.contents, target.resolver) | rest
+
+    root = REGISTRY.resolver(meta["$id"])
+    for part in [root.lookup(each["$ref"]) for each in meta["allOf"]] + [root.lookup("")]:
+        for keyword, rule in part.contents["properties"].items():
+            whole["properties"][keyword] = inlined(rule, part.resolver)
+    return whole
 
 
 def subschemas(schema: Json) -> Iterator[JsonObject]:

@@ -1,10 +1,15 @@
+import itertools
+import re
 import urllib.request
 from typing import Any, TypedDict
 
+import jsonschema
 import pytest
+from jsonschema_specifications import REGISTRY
 
 from terzetto import InvalidArguments, UsageError
 from terzetto.shapes import check, is_strict, shape_of
+from terzetto.shapes.schemas import validator_for
 
 
 def test_a_misfit_names_each_path():
@@ -30,6 +35,28 @@ def test_a_schema_in_the_seventh_draft_need_not_say_so():
 def test_a_broken_schema_is_a_usage_error():
     with pytest.raises(UsageError, match="not a valid JSON Schema"):
         check({}, {"type": "text"})
+
+
+def test_schemas_are_judged_as_the_library_judges_them():
+    draft = jsonschema.Draft202012Validator
+    documents = [REGISTRY.contents(uri) for uri in REGISTRY if "2020-12" in uri]
+    keywords = sorted({keyword for each in documents for keyword in each["properties"]} - {"$schema"})
+    values = [None, True, -1, 1.5, "string", "a#(", [], ["a", "a"], ["null"], [{}], [{"type": 1}]]
+    values += [{"a": True}, {"a": ["b"]}, {"a": {"type": 1}}, {"type": 1}, {"(": {}}]
+    verdicts = set()
+    for keyword, value in itertools.product(keywords, values):
+        schema = {"$schema": draft.META_SCHEMA["$id"], "not": {keyword: value}}
+        try:
+            draft.check_schema(schema)
+        except jsonschema.SchemaError as error:
+            with pytest.raises(UsageError, match=re.escape(f"{error.json_path}: {error.message}")):
+                validator_for(schema)
+            verdicts.add("refused")
+        else:
+            validator_for(schema)
+            verdicts.add("taken")
+    assert len(keywords) > 50
+    assert verdicts == {"refused", "taken"}
 
 
 def test_a_schema_that_is_only_itself_ends_in_an_error():
