@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
+import trio
 from attrs import field, frozen
 from mcp_types import CallToolResult
 
@@ -85,13 +86,21 @@ class Catalogue:
     def __init__(self, connection: Connection, offer: Offer, has_resources: bool) -> None:
         self._connection = connection
         self._offer = offer
-        self._made: dict[str, tuple[JsonObject, Tool]] | None = None
+        self._made: dict[str, tuple[JsonObject, Tool]] = {}
+        self._is_first_listing = True
         self._resource_tools = self._make_resource_tools() if has_resources and offer.resources else []
 
-    def tools_for(self, listing: list[JsonObject]) -> tuple[Tool, ...]:
-        if self._made is None:
+    async def tools_for(self, listing: list[JsonObject]) -> tuple[Tool, ...]:
+        if self._is_first_listing:
+            self._is_first_listing = False
             self._warn_of_unknown_names(listing)
-        made = [(listed, self._tool_for(listed)) for listed in listing if self._offer.admits(listed["name"])]
+        made = []
+        for listed in listing:
+            if self._offer.admits(name := listed["name"]):
+                if name not in self._made or self._made[name][0] != listed:
+                    self._made[name] = listed, self._tool_for(listed)
+                made.append(self._made[name])
+                await trio.lowlevel.checkpoint()  # Hundreds of schemas take a tenth of a second to check.
         tools = sorted([*(tool for _, tool in made), *self._resource_tools], key=lambda tool: tool.name)
         if twice := [name for name, count in Counter(tool.name for tool in tools).items() if count > 1]:
             raise UsageError(
@@ -112,8 +121,6 @@ class Catalogue:
 
     def _tool_for(self, listed: JsonObject) -> Tool:
         name = listed["name"]
-        if self._made and name in self._made and self._made[name][0] == listed:
-            return self._made[name][1]
         said = Behaviour(description=listed.get("description"))
         hints = listed.get("annotations", {})
         if self._offer.guard_destructive and hints.get("destructiveHint") and not hints.get("readOnlyHint"):

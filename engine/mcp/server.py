@@ -12,6 +12,7 @@ from typing import Any
 import trio
 from attrs import evolve
 
+from ..extras import preload
 from ..protocol.errors import TerzettoError, UsageError
 from ..protocol.items import Message
 from ..protocol.jsontext import JsonObject
@@ -141,10 +142,12 @@ class Server:
                 tools=[as_json(tool) for tool in listed],
                 cached_at=time.time(),
             )
-            self._adopt(snapshot)
-            self._listing_in_use = number
-            if self._slot:
-                await self._slot.write(snapshot)
+            tools = await self._catalogue.tools_for(snapshot.tools)
+            if number > self._listing_in_use:
+                self._adopt(snapshot, tools)
+                self._listing_in_use = number
+                if self._slot:
+                    await self._slot.write(snapshot)
         return self._tools
 
     def snapshot(self, *, credentials: bool = False) -> JsonObject:
@@ -189,10 +192,11 @@ class Server:
             self._closed.set()
 
     async def _begin(self, known: Snapshot | None, max_age: float | None) -> None:
+        await preload("jsonschema")
         has_resources = await self._connection.request(_has_resources)
         self._catalogue = Catalogue(self._connection, self._offer, has_resources)
         if known and not known.is_older_than(max_age):
-            self._adopt(known)
+            self._adopt(known, await self._catalogue.tools_for(known.tools))
         else:
             try:
                 await self.refresh()
@@ -216,8 +220,8 @@ class Server:
                     is_expected = isinstance(error, TerzettoError)
                     logger.warning("%r was not refreshed: %s", self, error, exc_info=not is_expected)
 
-    def _adopt(self, snapshot: Snapshot) -> None:
-        before, self._tools = self._tools, self._catalogue.tools_for(snapshot.tools)
+    def _adopt(self, snapshot: Snapshot, tools: tuple[Tool, ...]) -> None:
+        before, self._tools = self._tools, tools
         self._snapshot = snapshot
         if self._tools == before:
             self._tools = before
