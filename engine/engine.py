@@ -126,6 +126,7 @@ class Engine:
         # step in the same tick, stalling the host and holding every response in memory together.
         async with self._starting:
             self._check_open()
+            await self._host.preload(agent, options.get("provider"))
         execution = await prepare(self._host, self._keeper, agent, input, options, **how)
         self._check_open()  # If it closed in the meantime, the keeper gives the lease up.
         return execution
@@ -215,6 +216,7 @@ class Engine:
             _ = self.store
             check_labels(labels)
         spend = self._host.spend(budget or Budget())
+        await self._host.preload(agent, provider)
         spec = self._host.compile(agent, spend.budget, provider)  # What would fail every item fails here.
         if item_keys := None if key is None else ItemKeys(key, agent, labels):
             labels = item_keys.labels

@@ -16,6 +16,7 @@ from .actors.request import require_price
 from .actors.spend import Spend
 from .agent import Agent
 from .conversation import Conversation
+from .extras import preload
 from .inputs import Input, to_items
 from .protocol import routes
 from .protocol.errors import UsageError
@@ -23,7 +24,7 @@ from .protocol.model import Model
 from .protocol.signatures import Signer
 from .protocol.spec import AgentSpec, Plan
 from .protocol.usage import Budget
-from .providers import OpenRouter, Provider, Resources
+from .providers import OpenRouter, Provider, Resources, hosts
 from .result import Result, result_of
 
 if TYPE_CHECKING:
@@ -71,11 +72,7 @@ class Host:
         provider: Provider | None = None,
         parent: AgentSpec | None = None,
     ) -> AgentSpec:
-        if not isinstance(agent, Agent):
-            raise UsageError(f"expected an Agent, not {agent!r}")
-        provider = (
-            provider or agent.provider or (parent.source.provider if parent else self._default_provider())
-        )
+        provider = self._provider_for(agent, provider, parent)
         spec = agent._blueprint.compile(provider, self._connect(provider), parent)
         if self._intercept:
             spec = self._intercept(spec)
@@ -83,6 +80,20 @@ class Host:
             for model in (spec.plan.settings.model, *spec.fallback):
                 require_price(spec.model, model)
         return spec
+
+    async def preload(self, agent: Agent[Any], provider: Provider | None) -> None:
+        """Import what `compile` would otherwise stall the event loop for."""
+        provider = self._provider_for(agent, provider, None)
+        # Whoever brings a client has httpx already, and may be on a mock clock, which threads upset.
+        if isinstance(provider, hosts.Host) and provider.client is None:
+            await preload("terzetto.providers.remote")
+
+    def _provider_for(
+        self, agent: Agent[Any], provider: Provider | None, parent: AgentSpec | None
+    ) -> Provider:
+        if not isinstance(agent, Agent):
+            raise UsageError(f"expected an Agent, not {agent!r}")
+        return provider or agent.provider or (parent.source.provider if parent else self._default_provider())
 
     def _default_provider(self) -> Provider:
         # Made on first use, so that an engine which only posts answers needs no key.

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
@@ -74,6 +75,7 @@ def _row(feature: Feature, rig: Rig, repeats: int, divisor: int) -> list[str]:
 
 
 def features_table(out: Path, repeats: int, divisor: int, word: str) -> str:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or new processes would be timed compiling.
     with open_rig(out) as rig:
         chosen = [it for it in FEATURES if word in it.name and (rig.postgres or "PostgreSQL" not in it.name)]
         return table(_HEAD, [_row(feature, rig, repeats, divisor) for feature in chosen])

@@ -7,7 +7,7 @@ import ssl
 import sys
 from collections import deque
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import httpx
@@ -32,6 +32,15 @@ def sockets_allowed() -> int:
 
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return 2**20 if limit == resource.RLIM_INFINITY else max(1, min(limit * 3 // 4, limit - 32))
+
+
+def _load_certificates() -> ssl.SSLContext:
+    try:
+        context = httpx.create_ssl_context()
+    except OSError as error:
+        raise httpx.LocalProtocolError(f"SSL_CERT_FILE or SSL_CERT_DIR cannot be loaded: {error}") from None
+    context.set_alpn_protocols(["http/1.1"])
+    return context
 
 
 class _Idle(NamedTuple):
@@ -72,20 +81,8 @@ class Transport(httpx.AsyncBaseTransport):
         self._sweeper: trio.CancelScope | None = None
         self._sweep_interval = 1.0
         self._is_closed = False
-        if ssl_context:
-            self._tls = ssl_context
-
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        """Loading the certificates takes as long as a hundred requests."""
-        try:
-            context = httpx.create_ssl_context()
-        except OSError as error:
-            raise httpx.LocalProtocolError(
-                f"SSL_CERT_FILE or SSL_CERT_DIR cannot be loaded: {error}"
-            ) from None
-        context.set_alpn_protocols(["http/1.1"])
-        return context
+        self._tls = ssl_context
+        self._loading_tls = trio.Semaphore(1)
 
     @property
     def connections(self) -> int:
@@ -98,10 +95,13 @@ class Transport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         await trio.lowlevel.checkpoint_if_cancelled()
         while True:
+            # Those that held the files may all have closed by the time that the error arrives.
+            had_company = bool(self._open)
             try:
                 return await self._exchange(request)
             except httpx.ConnectError as error:
-                if not self._open or getattr(error.__cause__, "errno", None) not in _OUT_OF_FILES:
+                is_alone = not (had_company or self._open)
+                if is_alone or getattr(error.__cause__, "errno", None) not in _OUT_OF_FILES:
                     raise
                 # Others have taken more than the quarter that we left, so leave a quarter of what we got.
                 self._slots.total_tokens = min(self._slots.total_tokens, len(self._open) * 3 // 4 or 1)
@@ -114,9 +114,9 @@ class Transport(httpx.AsyncBaseTransport):
             await self._wait_for(slot, request.extensions.get("timeout", {}).get("pool"))
         connection = None
         try:
+            origin = await self._origin_of(request.url)
             if self._is_closed:
                 raise RuntimeError("the transport is closed")
-            origin = self._origin_of(request.url)
             connection = await self._take_idle(origin) or await self._add_connection(origin)
             self._sweep_often_enough_for(request)
             return await connection.exchange(request, partial(self._release, slot, connection))
@@ -140,19 +140,27 @@ class Transport(httpx.AsyncBaseTransport):
         if scope.cancelled_caught:
             raise httpx.PoolTimeout(f"no connection was free within {seconds:g} s")
 
-    def _origin_of(self, url: httpx.URL) -> _Origin:
+    async def _origin_of(self, url: httpx.URL) -> _Origin:
         key = (url.scheme, url.raw_host, url.port)
-        if (origin := self._origins.get(key)) is None:
-            if url.scheme not in _PORTS:
-                raise httpx.UnsupportedProtocol("the URL must start with http:// or https://")
-            if proxy := proxy_for(url):
-                origin = _Origin(partial(ProxiedConnection, proxy, self._tls))
-            else:
-                tls = self._tls if url.scheme == "https" else None
-                dialer = Dialer(url.raw_host.decode(), url.port or _PORTS[url.scheme], tls)
-                origin = _Origin(partial(DirectConnection, dialer))
-            self._origins[key] = origin
-        return origin
+        return self._origins.get(key) or self._origins.setdefault(key, await self._new_origin(url))
+
+    async def _new_origin(self, url: httpx.URL) -> _Origin:
+        if url.scheme not in _PORTS:
+            raise httpx.UnsupportedProtocol("the URL must start with http:// or https://")
+        if proxy := proxy_for(url):
+            return _Origin(partial(ProxiedConnection, proxy, await self._tls_context()))
+        tls = await self._tls_context() if url.scheme == "https" else None
+        dialer = Dialer(url.raw_host.decode(), url.port or _PORTS[url.scheme], tls)
+        return _Origin(partial(DirectConnection, dialer))
+
+    async def _tls_context(self) -> ssl.SSLContext:
+        """Loading the certificates takes as long as a hundred requests, so a thread does it, once."""
+        if self._tls is None:
+            async with self._loading_tls:
+                self._tls = self._tls or await trio.to_thread.run_sync(
+                    _load_certificates, limiter=trio.CapacityLimiter(1)
+                )
+        return self._tls
 
     async def _take_idle(self, origin: _Origin) -> Connection | None:
         while origin.idle:
