@@ -25,6 +25,7 @@ from tests.temporal import free_port, running_temporal
 
 SHORT, LONG = 1, 21
 TOOL_SECONDS = 0.05
+METRICS_LAG = 1.5  # Temporal's are up to a second behind.
 _STORE_COUNTERS = """
 SELECT (SELECT coalesce(sum(length), 0) FROM terzetto_conversations),
        pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
@@ -97,9 +98,10 @@ async def as_subagents(engine, count, prompt):
 
 
 async def cost_of(workload, engine, meters, count, turns):
+    await trio.sleep(METRICS_LAG)
     before = meters.read()
     await workload(engine, count, f"{turns} {TOOL_SECONDS}")
-    await trio.sleep(1.5)  # Temporal's metrics are a second behind.
+    await trio.sleep(METRICS_LAG)
     return between(before, meters.read(), count)
 
 
