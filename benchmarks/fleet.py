@@ -23,7 +23,7 @@ from terzetto.stores import PostgresStore
 from tests.postgres import running_server
 from tests.temporal import free_port, running_temporal
 
-SHORT, LONG = 1, 21
+SHORT, LONG = 1, 101
 TOOL_SECONDS = 0.05
 METRICS_LAG = 1.5  # Temporal's are up to a second behind.
 _STORE_COUNTERS = """
@@ -138,7 +138,9 @@ async def measure(dsn, address, meters, count, seconds):
                     f"Worker memory: {at_rest / 1000:.0f} MB, and {(memory - at_rest) / count:.0f} kB a run\n"
                 )
             short = await cost_of(workload, engine, meters, count, SHORT)
-            long = await cost_of(workload, engine, meters, count, LONG)
+            # Fewer and longer, so that the noise in what a run costs is spread over many turns.
+            long = await cost_of(workload, engine, meters, count // 4, LONG)
+            click.echo(f"Measured {name}s.", err=True)
             columns[f"One-turn {name}"] = short
             columns[f"Further turn of a {name}"] = between(short, long, LONG - SHORT)
             columns[f"Second of a live {name}"] = waiting
@@ -148,7 +150,7 @@ async def measure(dsn, address, meters, count, seconds):
 
 
 @click.command()
-@click.option("--agents", default=200, show_default=True, help="At once, in each workload.")
+@click.option("--agents", default=100, show_default=True, help="At once, in each workload.")
 @click.option("--seconds", default=20.0, show_default=True, help="For which waiting agents are watched.")
 def main(agents, seconds):
     metrics_port = free_port()
