@@ -22,6 +22,7 @@ from .workflow import ConversationWorkflow, Wake
 T = TypeVar("T")
 
 _PATIENCE = 20.0
+_AFTER_A_BREAK = 0.5
 _CALLS_AT_ONCE = 32  # So that a wide fan-out queues here, where no timeout runs.
 _REFUSALS = (
     RPCStatusCode.INVALID_ARGUMENT,
@@ -90,7 +91,7 @@ class Link:
     async def wait(self, queue: str, id: str) -> bool:
         """Wait until the conversation rests, and say whether it was cancelled. Raises `RunFailed`."""
         try:
-            await self.call(_if_known(self._handle(queue, id).result))
+            await self._ended(queue, id)
         except WorkflowFailureError as failure:
             cause = failure.cause
             if isinstance(cause, exceptions.CancelledError | exceptions.TerminatedError):
@@ -104,7 +105,16 @@ class Link:
         async with self._calls:
             await self.call(_if_known(cancel))
         with contextlib.suppress(WorkflowFailureError):
-            await self.call(_if_known(self._handle(queue, id).result))
+            await self._ended(queue, id)
+
+    async def _ended(self, queue: str, id: str) -> None:
+        handle = self._handle(queue, id)
+        while True:
+            with contextlib.suppress(FleetUnreachable):
+                return await self.call(_if_known(handle.result))
+            # A long poll fails with its connection. This request is retried, and fails only with the server.
+            await trio.sleep(_AFTER_A_BREAK)
+            await self.call(_if_known(partial(handle.describe, rpc_timeout=timedelta(seconds=_PATIENCE))))
 
     def _handle(self, queue: str, id: str) -> WorkflowHandle[Any, None]:
         return self.client.get_workflow_handle(_workflow_id(queue, id))

@@ -1,5 +1,8 @@
 """Whole runs on a fleet."""
 
+import contextlib
+from functools import partial
+
 import pytest
 import trio
 from attrs import evolve, frozen
@@ -18,6 +21,7 @@ from terzetto.bridge import run_on_asyncio
 from terzetto.fleet import FleetError, FleetUnreachable, RunFailed, Temporal
 from terzetto.hooks import UserPromptSubmit, UserPromptSubmitResult
 from terzetto.protocol.store import Release
+from terzetto.scopes import open_background
 from terzetto.stores import MemoryStore, PostgresStore, SQLiteStore
 from terzetto.testing import ScriptedModel
 from tests.engine.fleet.depot import boss, delegate, packer, plan, step
@@ -133,6 +137,35 @@ async def test_a_stray_child_is_cancelled_when_its_parent_moves_on(site):
 
     assert "no longer available" in result.text
     assert site.done("cut") == ["a"]
+
+
+async def test_a_parent_outlasts_a_broken_connection_to_temporal(site):
+    port, connections = int(site.address.rpartition(":")[2]), []
+
+    async def relay(near):
+        async def pump(source, sink):
+            with contextlib.suppress(trio.BrokenResourceError):
+                async for data in source:
+                    await sink.send_all(data)
+            nursery.cancel_scope.cancel()
+
+        async with await trio.open_tcp_stream("127.0.0.1", port) as far, trio.open_nursery() as nursery:
+            connections.append(nursery.cancel_scope)
+            nursery.start_soon(pump, near, far)
+            nursery.start_soon(pump, far, near)
+
+    async with site.worker(), open_background() as nursery:
+        [listener] = await nursery.start(partial(trio.serve_tcp, relay, 0, host="127.0.0.1"))
+        site.address = f"127.0.0.1:{listener.socket.getsockname()[1]}"
+        async with site.engine() as engine:
+            live = await engine.spawn(boss, plan([delegate("packer", *HELD)]), labels=site.labels)
+            await site.until(lambda: site.done("hold"))
+            for connection in connections:
+                connection.cancel()
+            site.open_door()
+            assert (await live.result()).text == "held a | noted a"
+
+    assert len(connections) > 1
 
 
 async def test_nothing_of_a_conversation_reaches_temporal(site):
