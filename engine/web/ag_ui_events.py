@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterator
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from .. import events as ev
@@ -58,13 +59,21 @@ class Translator:
             return _frames([ui.RunErrorEvent(message=f"The run failed ({what}).", code=what)]), True
         if not batch:
             return _frames(list(self._finish(await self._run.result()))), True
-        return _frames([each for event in batch for each in self._translate(event)]), False
+        return _frames(list(self._translate_all(batch))), False
+
+    def _translate_all(self, batch: list[ev.Event]) -> Iterator[ui.BaseEvent]:
+        """Deltas that are read together are sent as one, so a slow client costs less and not more."""
+        for _, alike in groupby(batch, lambda event: (type(event), event.route)):
+            events: list[Any] = list(alike)
+            if not isinstance(events[0], ev.TextDelta | ev.ReasoningDelta):
+                for event in events:
+                    yield from self._translate(event)
+            elif text := "".join([delta.text for delta in events]):
+                yield from self._say(events[0], text)
 
     def _translate(self, event: ev.Event) -> Iterator[ui.BaseEvent]:
         route = event.route
         match event:
-            case ev.TextDelta() | ev.ReasoningDelta() if event.text:
-                yield from self._say(event)
             case ev.RequestEnded() | ev.RequestRetracted():
                 yield from self._close_message(route)
                 yield from self._settle_drafts(route, kept=isinstance(event, ev.RequestEnded))
@@ -95,7 +104,7 @@ class Translator:
 
     # Text.
 
-    def _say(self, delta: ev.TextDelta | ev.ReasoningDelta) -> Iterator[ui.BaseEvent]:
+    def _say(self, delta: ev.TextDelta | ev.ReasoningDelta, text: str) -> Iterator[ui.BaseEvent]:
         route, is_text = delta.route, isinstance(delta, ev.TextDelta)
         if route in self._open and self._open[route][1] != is_text:
             yield from self._close_message(route)
@@ -111,9 +120,9 @@ class Translator:
                 yield ui.ReasoningStartEvent(message_id=id, **_by(route))
                 yield ui.ReasoningMessageStartEvent(message_id=id, **_by(route))
         id = self._open[route][0]
-        self._drafts[route][id].append(delta.text)
+        self._drafts[route][id].append(text)
         content = ui.TextMessageContentEvent if is_text else ui.ReasoningMessageContentEvent
-        yield content(message_id=id, delta=delta.text, **_by(route))
+        yield content(message_id=id, delta=text, **_by(route))
 
     def _close_message(self, route: str) -> Iterator[ui.BaseEvent]:
         match self._open.pop(route, None):
