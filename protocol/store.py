@@ -158,3 +158,9 @@ class Store(Protocol):
 
     async def delete(self, id: str) -> bool:
         """Delete a conversation and all that descend from it, live or not. False if there was none."""
+
+    async def erase(self, *, labels: Mapping[str, str]) -> int:
+        """Delete all that have these labels, leaving as little trace as the database allows. Gives how many.
+
+        Raises `UsageError` if there are no labels, as that would match every conversation.
+        """

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import trio
 
-from ..protocol.errors import Busy, LeaseLost, StoreError, UnknownConversation
+from ..protocol.errors import Busy, LeaseLost, TerzettoError, UnknownConversation, UsageError
 from ..protocol.store import Acquire, Append, Change, Release, Store, Stored, StoredStatus
 
 Check: TypeAlias = Callable[[Store], Awaitable[None]]
@@ -40,7 +40,7 @@ def _expect(found: object, wanted: object) -> None:
 async def _error_of(call: Awaitable[object]) -> object:
     try:
         return await call
-    except StoreError as error:
+    except TerzettoError as error:
         return error
 
 
@@ -252,3 +252,14 @@ async def deletion_covers_descendants_and_ends_their_leases(store: Store) -> Non
     stored = await _make(store, Acquire("a"))
     _expect((list(stored.records), list(stored.letters), stored.taken), ([], [], 0))
     _expect(await _ids(store, labels={"user": "1"}), [])
+
+
+@_check
+async def erasure_covers_all_that_have_the_labels_and_no_others(store: Store) -> None:
+    await _create(store, "a", labels={"app": "mail", "user": "1"})
+    await _hold(store, "b", labels={"app": "mail", "user": "1"})
+    await _create(store, "child", parent="a")
+    await _create(store, "other", labels={"app": "mail", "user": "2"})
+    _expect(await _error_of(store.erase(labels={})), UsageError)
+    _expect(await store.erase(labels={"app": "mail", "user": "1"}), 2)
+    _expect(await _ids(store), ["other"])

@@ -104,3 +104,17 @@ class SQLStore(abc.ABC):
         """
         check_name(id)
         return await self._do(lambda tables: tables.delete(id), writes=True)
+
+    async def erase(self, *, labels: Mapping[str, str]) -> int:
+        """Delete all that have these labels, and what descends from them. Gives how many had them."""
+        if not labels:
+            raise UsageError('erase needs labels, such as {"customer": "17"}: none would match everything')
+        check_labels(labels)
+
+        def delete_all(tables: Tables) -> int:
+            ids = sorted(each.id for each in tables.summaries(None, None, labels, None, None))
+            for id in ids:
+                tables.delete(id)
+            return len(ids)
+
+        return await self._do(delete_all, writes=True)

@@ -8,7 +8,7 @@ import os
 import sqlite3
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
@@ -80,18 +80,27 @@ class SQLiteStore(_SQLite):
         return f"SQLiteStore({str(self.path)!r})"
 
     async def delete(self, id: str) -> bool:
-        """As for any store, and its bytes are overwritten in the database's files."""
-        async with self:
-            existed = await super().delete(id)
-            with trio.CancelScope(shield=True):
-                await self._block(lambda: self._empty_log(id))
-        return existed
+        """As for any store, and its rows are overwritten in the database's files."""
+        return await self._without_trace(super().delete(id), rewrite=False)
 
-    def _empty_log(self, id: str) -> None:
-        """`secure_delete` clears the latest copy of each page, and the write-ahead log has earlier ones."""
+    async def erase(self, *, labels: Mapping[str, str]) -> int:
+        """As for any store, and then the file is rewritten, so that not a byte of them is left."""
+        return await self._without_trace(super().erase(labels=labels), rewrite=True)
+
+    async def _without_trace(self, deletion: Awaitable[T], *, rewrite: bool) -> T:
+        async with self:
+            outcome = await deletion
+            with trio.CancelScope(shield=True):
+                await self._block(lambda: self._scrub(rewrite))
+        return outcome
+
+    def _scrub(self, rewrite: bool) -> None:
+        """`secure_delete` misses the log's earlier pages, and the copies left by rows that moved."""
         assert self._connection
-        deadline = time.monotonic() + _LOCK_TIMEOUT
         try:
+            if rewrite:
+                self._connection.execute("VACUUM")
+            deadline = time.monotonic() + _LOCK_TIMEOUT
             # SQLite waits for readers, but not for another process's checkpoint.
             while self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 if time.monotonic() > deadline:
@@ -99,7 +108,7 @@ class SQLiteStore(_SQLite):
                 time.sleep(0.01)
         except sqlite3.Error as error:
             raise StoreError(
-                f"{id!r} is deleted, but can still be read from {self.path}-wal ({error}): delete it again"
+                f"the rows are deleted, but can still be read from the files of {self!r} ({error}): try again"
             ) from error
 
     def _connect(self) -> sqlite3.Connection:
