@@ -4,16 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ..extras import require
+from ..protocol.model import Request
 from .guarantees import GUARANTEES, Violation, verify
 from .reports import CheckFailed, Report
 from .scenario import Act, Explore, Invoke, Respond, Scenario
-from .scripted import Reply, ScriptedModel, ScriptError, call
+from .scripted import Reply, ScriptedModel, ScriptError, ScriptStep, call
 from .trace import CallRecord, RequestRecord, Trace
 
 if TYPE_CHECKING:
     from .cassette import Cassette
     from .checking import check
-    from .server import BrokenStream, HttpError, Received, Server, open_server
+    from .server import BrokenStream, HttpError, Received, Served, Server, open_server
     from .simulation import Simulation
 
 __all__ = [
@@ -29,11 +30,14 @@ __all__ = [
     "Received",
     "Reply",
     "Report",
+    "Request",
     "RequestRecord",
     "Respond",
     "Scenario",
     "ScriptError",
+    "ScriptStep",
     "ScriptedModel",
+    "Served",
     "Server",
     "Simulation",
     "Trace",
@@ -49,13 +53,15 @@ _ON_FIRST_USE = {
     "Cassette": "cassette",
     "check": "checking",
     "Simulation": "simulation",
-    **dict.fromkeys(("BrokenStream", "HttpError", "Received", "Server", "open_server"), "server"),
+    **dict.fromkeys(("BrokenStream", "HttpError", "Received", "Served", "Server", "open_server"), "server"),
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _ON_FIRST_USE:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name in ("check", "Simulation"):
-        require("hypothesis", extra="testing")
-    return getattr(importlib.import_module(f".{_ON_FIRST_USE[name]}", __name__), name)
+if not TYPE_CHECKING:  # A checker that saw it would take any misspelt name for `Any`.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name in ("check", "Simulation"):
+            require("hypothesis", extra="testing")
+        return getattr(importlib.import_module(f".{_ON_FIRST_USE[name]}", __name__), name)

@@ -19,21 +19,21 @@ from .reports import CheckFailed, Report, calling_code, session
 from .scenario import Scenario
 from .simulation import Options, Simulation
 from .strategies import BACKEND
-from .trace import Trace
+from .trace import ContextT, Trace
 from .virtual import collection_put_off
 
-Invariant: TypeAlias = Callable[[Trace], object]
+Invariant: TypeAlias = Callable[[Trace[ContextT]], object]
 
 DEFAULT_EXAMPLES = 500
 
 
 def check(
     agent: Agent[Any],
-    *invariants: Invariant,
+    *invariants: Invariant[ContextT],
     examples: int | None = None,
     seed: int | None = None,
     scenario: Scenario | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[Options[ContextT]],
 ) -> Report:
     """Try to break the invariants and the engine's guarantees, whatever the model and the world do.
 

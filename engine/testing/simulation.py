@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, Generic, TypeAlias, TypedDict, Unpack
 
 from hypothesis import strategies as st
 
@@ -16,13 +16,13 @@ from ..tools import Tool
 from .driver import Driver
 from .scenario import Explore, Respond, Scenario
 from .strategies import Arguments, Strategies, Strategy, from_schemas_alone
-from .trace import Trace
+from .trace import ContextT, Trace
 from .world import World
 
 Named: TypeAlias = Tool[..., Any] | str
 
 
-class Options(TypedDict, total=False):
+class Options(TypedDict, Generic[ContextT], total=False):
     """What `check` and `Simulation` take.
 
     Attributes:
@@ -34,7 +34,7 @@ class Options(TypedDict, total=False):
     """
 
     input: Input
-    context: Callable[[], Any]
+    context: Callable[[], ContextT]
     real: Iterable[Named]
     arguments: Mapping[Any, Arguments]
     results: Mapping[Any, Strategy]

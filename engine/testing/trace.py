@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from attrs import Factory, define, field, frozen
+from typing_extensions import TypeVar
 
 from ..protocol import jsontext
 from ..protocol.entries import Entry, Finished
@@ -18,6 +19,7 @@ from ..protocol.usage import Budget
 from ..result import Result
 from .scenario import Scenario
 
+ContextT = TypeVar("ContextT", default=Any)
 SpanStatus = Literal["running", "completed", "paused", "failed", "cancelled", "crashed"]
 
 
@@ -143,7 +145,7 @@ class RunRecord:
 
 
 @define(eq=False, repr=False)
-class Trace:
+class Trace(Generic[ContextT]):
     """One example, from its first input through every resume.
 
     Attributes:
@@ -155,7 +157,7 @@ class Trace:
     """
 
     scenario: Scenario
-    context: Any
+    context: ContextT
     budget: Budget
     runs: list[RunRecord] = Factory(list)
     requests: list[RequestRecord] = Factory(list)
