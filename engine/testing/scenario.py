@@ -127,7 +127,7 @@ class Explore:
         acts: What may be done to a run from outside.
     """
 
-    replies: int = field(default=4, validator=whole(1))
+    replies: int = field(default=3, validator=whole(1))
     parallel: int = field(default=3, validator=whole(1))
     bad_calls: bool = True
     faults: bool = True

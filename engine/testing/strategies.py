@@ -108,7 +108,7 @@ class Strategies:
             for observed, waits in ((True, False), (True, True), (False, False))
             for stored in (False, True)
             for moves_on in (False, True)
-            for _ in range(1 if stored else 3 if moves_on else 7)
+            for _ in range(1 if stored else 8 if moves_on else 18)
         ]
 
         def assemble(drawn: tuple[list[Act], JsonObject, int]) -> Scenario:

@@ -24,3 +24,14 @@ def test_a_retried_body_shows_again_what_its_child_awaits(deed):
 
     assert [run.result.status for run in trace.runs] == ["cancelled", "complete"]
     assert len(trace.calls("guarded", status="completed")) == 1
+
+
+def test_a_subagent_that_was_cancelled_before_its_first_entry_is_resumed():
+    replies = {"root": [Respond([Invoke("child", {"prompt": "Go."})])]}
+    scenario = Scenario(replies=replies, acts=[Act("cancel", after=3, ticks=40)])
+    trace = play((Level(), Level(features=("slow_hooks",))), scenario)
+
+    first, second = (run.result for run in trace.runs)
+    assert not any(entries for route, entries in first.conversation.journals.items() if route)
+    assert (first.status, second.status) == ("cancelled", "complete")
+    assert [request.path for request in trace.requests].count(("child",)) == 1

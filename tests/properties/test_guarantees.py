@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from terzetto import Budget
 from terzetto.testing import Act, Explore
 from tests.properties.tools import TOOLS
-from tests.properties.trees import BUDGETS, FEATURES, LIMITED, examples, judge, simulation, trees
+from tests.properties.trees import BUDGETS, FEATURES, LIMITED, chains, examples, judge, simulation, trees
 
 PENDING = ("guarded", "picky", "human", "guarded_human", "manual", "deferred", "ticket", "guarded_background")
 TASKS = ("background", "limited_background", "safe_background", "listener", "deferred")
@@ -16,7 +16,7 @@ ENDINGS = ("cancel", "leave", "interrupt", "cancel_task")
 
 def explore(guarantee, data, levels, budget, *deeds, **options):
     """One of the deeds, if any are given, is done in every example."""
-    made = simulation(levels, budget, explore=Explore(**options))
+    made = simulation(levels, budget, explore=Explore(**{"replies": 4} | options))
     scenario = data.draw(made.strategies.scenarios)
     scenario = evolve(scenario, stored=data.draw(st.booleans()))
     if deeds:
@@ -118,3 +118,15 @@ def test_all_hold_with_hooks_repair_compaction_detection_and_a_final_turn(data, 
 @given(st.data(), trees(("plain", "stubborn", "mapped", "stream", *TASKS, *PENDING), FEATURES), BUDGETS)
 def test_resumable(data, levels, budget):
     explore("Resumable", data, levels, budget, "cancel", "leave")
+
+
+@examples(0.4)
+@given(st.data(), chains(("plain", "background"), root_features=("asks", "guards")))
+def test_gated_by_rules_from_above(data, levels):
+    explore("Gated", data, levels, Budget(), faults=False, bad_calls=False, acts=(), replies=2)
+
+
+@examples(0.6)
+@given(st.data(), chains(("guarded", "manual", "deferred")))
+def test_delivered_to_subagents_that_pause(data, levels):
+    explore("Delivered", data, levels, Budget(), "send_to_task", faults=False, bad_calls=False, replies=2)

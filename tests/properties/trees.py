@@ -145,6 +145,14 @@ LIMITED = st.sampled_from(
 BUDGETS = st.one_of(st.just(Budget()), st.just(Budget(depth=4)), LIMITED)
 
 
+def chains(tools, root_features=()):
+    """Only the last agent has tools, so that an example is sure to get down to it."""
+    link = st.sampled_from([name for name in LINKS if name.endswith("subagent")])
+    above = st.builds(Level, features=_some(root_features, 1, 1)) if root_features else st.just(Level())
+    below = st.builds(Level, _some(tools, 1, 2), link=link)
+    return st.tuples(above, below) | st.tuples(above, st.builds(Level, link=link), below)
+
+
 def examples(share=1.0, **others):
     """Settings for a property that gets this share of the profile's examples."""
     return settings(backend=BACKEND, max_examples=round(share * settings().max_examples), **others)

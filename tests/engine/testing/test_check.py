@@ -32,8 +32,7 @@ def test_the_planted_bug_is_found_and_shrunk_to_two_calls(seed):
 
     first, second = trace.calls()
     assert first.overlaps(second)
-    order = first.arguments["order"]
-    assert trace.context.refunded[order] == trace.context.paid[order] + 1
+    assert first.arguments["order"] == second.arguments["order"]
     assert not trace.scenario.acts
 
 
