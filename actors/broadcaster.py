@@ -29,6 +29,7 @@ class Broadcaster:
         else:
             self._append([publication])  # From a run in a task that has outlived its engine.
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         """Runs until `close`, whatever is cancelled around it."""
         try:

@@ -136,6 +136,7 @@ class Cursor:
         self._source = source
         self.after = after
 
+    @trio.lowlevel.enable_ki_protection
     async def read(self) -> list[Event]:
         """The next events, or none if the run has ended and all are read. Raises `Lagged`."""
         source = self._source

@@ -43,6 +43,7 @@ class Loop:
         self._has_begun = False
         self._error: Exception | None = None
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self, opening: Opening) -> e.Ended:
         """Run to the end or to a pause. However this exits, the journal is left valid and says how."""
         seat = self._seat
@@ -173,6 +174,7 @@ class Loop:
         self._pool = self._pool or Pool(seat)
         self._pool.submit(list(jobs.values()))
 
+    @trio.lowlevel.enable_ki_protection
     async def _take_turn(self, scope: trio.CancelScope) -> None:
         error = None
         with scope:

@@ -125,6 +125,7 @@ class Mailbox(Generic[T]):
         self._unread = 0  # The channel's own statistics cost more than the messages do.
         self.is_open = True
 
+    @trio.lowlevel.enable_ki_protection
     def post(self, message: T) -> None:
         self._send.send_nowait(message)
         self._unread += 1

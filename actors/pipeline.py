@@ -32,6 +32,7 @@ class Abandoned(Exception):
     """The body outlasted its timeout and cannot be stopped."""
 
 
+@trio.lowlevel.enable_ki_protection
 async def run_call(job: Job, place: Place | None) -> None:
     state = job.state
     try:
@@ -90,7 +91,7 @@ async def run_body(job: Job) -> None:
     try:
         if job.scope is None and (timeout := job.timeout):
             job.scope = trio.move_on_after(timeout)
-        value = await (tool.body(job.arguments, job) if job.scope is None else _within_scope(job, job.scope))
+        value = await (_body(job) if job.scope is None else _within_scope(job, job.scope))
         if type(value) is Deferral:
             _defer(job, value)
         elif value is None and tool.lifecycle == "human":
@@ -111,10 +112,16 @@ async def run_body(job: Job) -> None:
         job.post(_outcome(job, rendered))
 
 
+@trio.lowlevel.disable_ki_protection
+async def _body(job: Job) -> Any:
+    """The user's code may block, so unlike ours it can be broken into by Ctrl-C."""
+    return await job.tool.body(job.arguments, job)
+
+
 async def _within_scope(job: Job, scope: trio.CancelScope) -> Any:
     with scope:
         await trio.lowlevel.checkpoint_if_cancelled()
-        return await job.tool.body(job.arguments, job)
+        return await _body(job)
     raise Expired(job)
 
 

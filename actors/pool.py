@@ -39,6 +39,7 @@ class Pool:
         self._inbox.is_open = False
         self._inbox.post([])
 
+    @trio.lowlevel.enable_ki_protection
     async def _run(self, scope: trio.CancelScope) -> None:
         with scope:
             async with trio.open_nursery() as calls:

@@ -71,6 +71,7 @@ def _decode(given: JsonObject) -> _Arguments:
         raise InvalidArguments(str(error)) from None
 
 
+@trio.lowlevel.enable_ki_protection
 async def _act(arguments: _Arguments, job: Job) -> Json:
     seat, task_id = job.seat, arguments.task_id
     if arguments.action == "wait" and not task_id:

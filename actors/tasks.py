@@ -94,6 +94,7 @@ class Tasks:
         self._by_kind[job.tool.is_subagent] += change
         self._by_tool[job.tool.definition.name] += change
 
+    @trio.lowlevel.enable_ki_protection
     async def _run(self, job: Job) -> None:
         exited = TaskExited(job)
         job.on_release = lambda: self._seat.mailbox.post(exited)

@@ -184,6 +184,7 @@ class Execution:
             ledger = anticipate(fold(tree.journals[""], tree.id, ""), tree.inbox.letters)
         acceptance.accept(self._opening.answers, ledger, now=tree.now(), signer=tree.signer, check=check)
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         try:
             if self._is_over:

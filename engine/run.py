@@ -48,6 +48,7 @@ class Run(Generic[OutputT]):
     def __repr__(self) -> str:
         return f"<Run of {self._tree.id!r}, {'ended' if self.done else 'running'}>"
 
+    @trio.lowlevel.enable_ki_protection
     async def _drive(self) -> None:
         try:
             await self._execution.run()

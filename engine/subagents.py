@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, ParamSpec, Unpack, overload
 
+import trio
 from attrs import frozen
 from typing_extensions import TypeVar
 
@@ -74,6 +75,7 @@ def _subagent_tool(
     made = Tool.from_function(body, **options)
     assign_from = made.spec.body
 
+    @trio.lowlevel.enable_ki_protection
     async def run_child(arguments: Any, job: Any) -> Any:
         assignment = await assign_from(arguments, job)
         child = await job.seat.tree.host.run_subagent(

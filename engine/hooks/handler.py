@@ -95,6 +95,7 @@ class Handler:
     def name(self) -> str:
         return getattr(self.function, "__qualname__", type(self.function).__name__)
 
+    @trio.lowlevel.disable_ki_protection
     async def call(self, payload: Any, place: Place | None, timeout: float) -> Any:
         """What the function returns, or None if it does not apply. Raises `TimeoutError`."""
         timeout = timeout if self.timeout is None else self.timeout

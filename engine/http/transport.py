@@ -215,6 +215,7 @@ class Transport(httpx.AsyncBaseTransport):
             self._sweeper = trio.CancelScope()
             self._nursery.start_soon(self._sweep, self._sweeper, name="terzetto: connection sweeper")
 
+    @trio.lowlevel.enable_ki_protection
     async def _sweep(self, scope: trio.CancelScope) -> None:
         with scope:
             while self._open:

@@ -173,6 +173,7 @@ class Server:
         self._scope.cancel()
         await self._closed.wait()
 
+    @trio.lowlevel.enable_ki_protection
     async def _own(
         self, options: Mapping[str, Any], transport: TransportName | None, task_status: trio.TaskStatus[None]
     ) -> None:

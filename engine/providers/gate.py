@@ -209,6 +209,7 @@ class Gate:
             self._alarm = trio.CancelScope(deadline=when)
             self._nursery.start_soon(self._ring, self._alarm, name="terzetto: gate alarm")
 
+    @trio.lowlevel.enable_ki_protection
     async def _ring(self, alarm: trio.CancelScope) -> None:
         with alarm:
             await trio.sleep_forever()

@@ -263,6 +263,7 @@ class Keeper:
             lease.settle(change, outcome)
         committed.set()
 
+    @trio.lowlevel.enable_ki_protection
     async def _watch(self) -> None:
         await self._is_used.wait()
         while True:

@@ -84,6 +84,7 @@ class Feed:
         self._queue.post(None)
         self._scope.deadline = trio.current_time() + self.integration.flush_timeout
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         with self._scope:
             while self._queue.is_open or self._waiting:

@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
+import trio
+
 from ..actors.job import Job
 from ..actors.tree import logger
 from ..protocol.errors import UsageError
@@ -55,6 +57,7 @@ class Callback:
         values |= {name: offered[source] for name, source in self._offered.items()}
         return self._function(**arguments | values if self._takes_the_rest else values)
 
+    @trio.lowlevel.disable_ki_protection
     async def ask(self, arguments: Arguments, **offered: Any) -> Any:
         return await settled(self.call(arguments, **offered))
 

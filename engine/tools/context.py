@@ -240,6 +240,7 @@ class Context(Generic[ContextT_co]):
         if self._is_revoked or self._job.state.outcome:
             raise RunOver("the call of this ctx has ended")
 
+    @trio.lowlevel.enable_ki_protection
     async def _within_call(self, wait: Callable[..., Awaitable[T]], *args: object) -> T:
         self._check_live()
         if self._idle:

@@ -72,6 +72,7 @@ class _Thread:
         return self._value
 
 
+@trio.lowlevel.enable_ki_protection
 async def run_in_thread(work: Callable[[], Any], job: Job, ctx: Context) -> Any:
     thread = _Thread(work, job.seat.tree.host.threads)
     scope = job.scope if job.scope and job.scope.deadline != math.inf else None
