@@ -48,6 +48,7 @@ class RemoteChild(Child):
             spec.name, self._fleet.queue, emptied(self._tree.spend.budget), self._guards(), above
         )
         self._letters_posted = 0
+        self._pause, self._nap = _BRISK, trio.CancelScope()
         self._awaiting_rest = trio.CancelScope()
         self._lending = trio.CancelScope()
         self._asked: Wanted | None = None
@@ -125,10 +126,13 @@ class RemoteChild(Child):
                     return failure
 
     async def _read_on(self, nursery: trio.Nursery) -> None:
-        pause = _BRISK
         while True:
-            await trio.sleep_until((math.floor(trio.current_time() / pause) + 1) * pause)
-            pause = _BRISK if await self._catch_up() else min(2 * pause, _IDLE)
+            self._nap = trio.move_on_at(_next_multiple(self._pause))
+            with self._nap:
+                await trio.sleep_forever()
+            self._pause = min(2 * self._pause, _IDLE)
+            if await self._catch_up():
+                self._pause = _BRISK
             if self._spec.hooks and not set(self._guards()) <= set(self._terms.guards or ()):
                 raise FleetError(
                     f"a hook was added while {self._id!r} runs on a worker, which it cannot guard"
@@ -173,7 +177,10 @@ class RemoteChild(Child):
         while news:
             with contextlib.suppress(Busy):
                 number, self._letters_posted = self._letters_posted, self._letters_posted + 1
-                return await store.post(self._id, number, Letter(tuple(news)).write())
+                await store.post(self._id, number, Letter(tuple(news)).write())
+                # However long the child has been quiet, it is about to write.
+                self._pause, self._nap.deadline = _BRISK, _next_multiple(_BRISK)
+                return
             stored = await store.read(self._id, first_record=mirror.position)
             self._letters_posted = stored.taken + len(stored.letters)
 
@@ -183,6 +190,10 @@ class RemoteChild(Child):
         patience = self._job.seat.spec.limits.callback_timeout
         with trio.move_on_after(patience, shield=True), contextlib.suppress(StoreError):
             await self._catch_up()
+
+
+def _next_multiple(seconds: float) -> float:
+    return (math.floor(trio.current_time() / seconds) + 1) * seconds
 
 
 def _agents_down_to(seat: Seat) -> Ancestors:
