@@ -1,12 +1,14 @@
 """The ways to start a run and to watch it."""
 
 import asyncio
+import json
 from functools import partial
 
 import trio
 
 from terzetto import Context, aio, blocking, open_engine, tool
 from terzetto.providers import Compatible
+from terzetto.stores import MemoryStore
 from terzetto.web import EventStream
 
 from .meter import Feature
@@ -87,6 +89,23 @@ async def sse_clients(meter, size):
     await served(meter, size, 200)
 
 
+async def ag_ui(meter, size):
+    from terzetto.web.ag_ui import AgUiStream
+
+    bodies, adder = [], agent()
+
+    async def send(message):
+        bodies.append(message.get("body", b""))
+
+    asked = {"id": "1", "role": "user", "content": f"{size} deltas"}
+    request = {"threadId": "t", "runId": "r", "messages": [asked], "tools": [], "context": []}
+    body = json.dumps(request | {"state": {}, "forwardedProps": {}})
+    async with open_engine(Compatible(meter.rig.url), store=MemoryStore()) as engine:
+        with meter:
+            await AgUiStream(engine, adder, body, owner="ada")({"headers": []}, trio.sleep_forever, send)
+    assert b"".join(bodies).count(DELTA.encode()) >= size
+
+
 def blocking_runs(meter, size):
     adder = agent()
     with blocking.open_engine(in_process()) as engine:
@@ -142,6 +161,7 @@ FEATURES = [
     Feature("subscribers to 200 deltas", "subscriber", 100, subscribers),
     Feature("SSE: one client", "delta", 2000, sse_deltas),
     Feature("SSE: clients of 200 deltas", "client", 100, sse_clients),
+    Feature("AG-UI", "delta", 2000, ag_ui),
     Feature("blocking: run", "run", 30, blocking_runs),
     Feature("blocking: text", "delta", 2000, blocking_text),
     Feature("asyncio: run over HTTP", "run", 20, partial(on_asyncio, aio_runs)),

@@ -106,7 +106,8 @@ async def typed_output(meter, size):
     assert len(result.output.records) == size
 
 
-async def defining_tools(meter, size):
+def defining_tools(meter, size):
+    """Programs do this as they are imported, so it is no step of a task."""
     with meter:
         assert len(agent(*many_tools(size)).tools) == size
 
