@@ -25,6 +25,7 @@ from .protocol.entries import Status
 from .protocol.errors import AnswerRefused, StoreError, TerzettoError, UsageError
 from .protocol.events import Notice, Origin, RunEnded, RunStarted
 from .protocol.folding import fold
+from .protocol.ledger import Ledger
 from .protocol.letters import anticipate
 from .protocol.pending import Answer
 from .protocol.spec import AgentSpec
@@ -34,6 +35,7 @@ from .result import Result, result_of
 from .scopes import bare
 from .shapes import check, to_json
 from .starting import Start, start_stored, start_unstored
+from .stores.journals import fold_root
 from .stores.keeper import Keeper
 
 _NO_BUDGET = Budget()
@@ -120,7 +122,8 @@ async def prepare(
     given = options.get("conversation"), opening, options.get("labels") or {}, options.get("parent")
     start = await start_stored(keeper, *given) if keeper else start_unstored(*given)
     try:
-        return Execution(host, spec, start, opening, faults, options, spend, **how)
+        ledger = await fold_root(start.id, start.journals)
+        return Execution(host, spec, start, ledger, opening, faults, options, spend, **how)
     except BaseException:
         if start.lease:
             await start.lease.release()
@@ -135,6 +138,7 @@ class Execution:
         host: Host,
         spec: AgentSpec,
         start: Start,
+        ledger: Ledger,
         opening: Opening,
         faults: list[str],
         options: RunOptions,
@@ -164,8 +168,7 @@ class Execution:
         )
         if host.telemetry and not start.is_over:
             host.telemetry.watch(self.tree, host.broadcaster)
-        self.seat = Seat(self.tree, spec, Origin(graft.path) if graft else ROOT)
-        ledger = self.seat.ledger
+        self.seat = Seat(self.tree, spec, Origin(graft.path) if graft else ROOT, ledger=ledger)
         if ledger.awaited or self._opening.answers:
             check_children(self.tree, ledger)
             self._check_answers()

@@ -20,15 +20,15 @@ from .protocol.letters import Letter, anticipate
 from .protocol.pending import Answer
 from .protocol.store import Store, Stored
 from .shapes import check
-from .stores.journals import Journals
+from .stores.journals import Journals, fold_root
 from .stores.names import check_name
 
 
 async def load(store: Store, host: Host, id: str) -> Conversation:
     stored = await store.read(id)
-    journals = Journals(id, stored.records)
+    journals = await Journals.read(id, stored.records)
     letters = [Letter.read(letter, id) for letter in stored.letters]
-    return Conversation(id, journals, anticipate(fold(journals.get("", []), id, ""), letters), host.signer)
+    return Conversation(id, journals, anticipate(await fold_root(id, journals), letters), host.signer)
 
 
 class Postbox:

@@ -97,7 +97,7 @@ async def start_stored(
         raise
     try:
         log = lease.log
-        journals = Journals(id, log)
+        journals = await Journals.read(id, log)
         over = _if_over(id, log, journals, opening) if opening.key else None
         if value and not over:
             _reconcile(value, journals, lease, opening)

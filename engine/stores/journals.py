@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import TypeVar
+
+import trio
 
 from ..protocol import records, routes
 from ..protocol.entries import Entry
 from ..protocol.errors import InvalidJournal
+from ..protocol.folding import fold
+from ..protocol.ledger import Ledger
 from ..protocol.store import Record
+
+T = TypeVar("T")
+
+_RECORDS_PER_TICK = 500
 
 
 class Journals(MutableMapping[str, list[Entry]]):
@@ -17,13 +26,29 @@ class Journals(MutableMapping[str, list[Entry]]):
         self._id = id
         self._decoded: dict[str, list[Entry]] = {}
         self._encoded: dict[str, list[bytes]] = {}
+        self._add(log)
+
+    @classmethod
+    async def read(cls, id: str, log: Sequence[Record]) -> Journals:
+        """The same with the root's decoded, while other tasks go on."""
+        journals, root = cls(id, ()), list[Entry]()
+        await _in_slices(log, journals._add)
+        if bodies := journals._encoded.get(""):
+            name = routes.identify(id, "")
+            await _in_slices(bodies, lambda some: root.extend(records.parse(some, name, len(root))))
+            journals[""] = root
+        return journals
+
+    def _add(self, log: Iterable[Record]) -> None:
+        by_route: dict[str, list[bytes]] = {}
         for route, record in log:
-            self._encoded.setdefault(route, []).append(record)
+            by_route.setdefault(route, []).append(record)
         # Damage anywhere must show before a run adds to the log, or acts on an answer.
-        for route, journal in self._encoded.items():
+        for route, more in by_route.items():
             if not isinstance(route, str):
-                raise InvalidJournal(f"a record of {id!r} is damaged: its route is {route!r:.80}")
-            self._encoded[route] = records.verify(journal, routes.identify(id, route))
+                raise InvalidJournal(f"a record of {self._id!r} is damaged: its route is {route!r:.80}")
+            journal = self._encoded.setdefault(route, [])
+            journal += records.verify(more, routes.identify(self._id, route), len(journal))
 
     def __getitem__(self, route: str) -> list[Entry]:
         if route in self._encoded:
@@ -46,3 +71,17 @@ class Journals(MutableMapping[str, list[Entry]]):
 
     def __len__(self) -> int:
         return len(self._decoded) + len(self._encoded)
+
+
+async def fold_root(id: str, journals: Mapping[str, list[Entry]]) -> Ledger:
+    """Raises `InvalidJournal`. Other tasks go on, however long the journal is."""
+    ledger = Ledger("")
+    await _in_slices(journals.get("", ()), lambda some: fold(some, id, "", ledger))
+    return ledger
+
+
+async def _in_slices(values: Sequence[T], take: Callable[[Sequence[T]], object]) -> None:
+    for start in range(0, len(values), _RECORDS_PER_TICK):
+        if start:
+            await trio.lowlevel.checkpoint()
+        take(values[start : start + _RECORDS_PER_TICK])

@@ -2,19 +2,29 @@
 
 import sys
 import threading
+import zlib
+from collections import Counter
 
 import httpx
 import pytest
 import trio
 
-from terzetto import Agent, ProviderError, open_engine
+from terzetto import Agent, InvalidJournal, ProviderError, open_engine, tool
+from terzetto.protocol import records
+from terzetto.protocol.ledger import Ledger
 from terzetto.providers import Compatible
-from terzetto.testing import open_server
+from terzetto.stores import MemoryStore
+from terzetto.stores.journals import Journals
+from terzetto.testing import ScriptedModel, call, open_server
 from tests.raw_http import closed_port_url, trusting
 
 FIRST_REQUEST = """
 import sys, threading, trio
-from terzetto import Agent, ProviderError, open_engine
+from terzetto import Agent, InvalidJournal, ProviderError, open_engine, tool
+from terzetto.protocol import records
+from terzetto.protocol.ledger import Ledger
+from terzetto.stores import MemoryStore
+from terzetto.stores.journals import Journals
 from terzetto.providers import Compatible
 
 def note(event, arguments):
@@ -60,3 +70,52 @@ async def test_certificates_are_loaded_in_a_thread_and_once(monkeypatch):
             nursery.start_soon(ask)
     [thread] = threads
     assert thread is not threading.current_thread()
+
+
+async def long_conversation(engine):
+    @tool
+    async def echo(n: int) -> int:
+        return n
+
+    model = ScriptedModel([call("echo", n=n) for n in range(1500)], "Done.")
+    return (await engine.run(Agent("m", tools=[echo]), "Go", provider=model)).conversation
+
+
+@pytest.mark.parametrize("way", ["value", "id", "load"])
+async def test_other_tasks_run_while_a_long_conversation_is_taken_up(way, monkeypatch):
+    ticks, folded = 0, Counter()
+    apply = Ledger.apply
+
+    def counting(ledger, entry):
+        folded[ticks] += 1
+        apply(ledger, entry)
+
+    async def tick():
+        nonlocal ticks
+        while True:
+            ticks += 1
+            await trio.lowlevel.checkpoint()
+
+    store = None if way == "value" else MemoryStore()
+    async with open_engine(ScriptedModel("Again."), store=store) as engine, trio.open_nursery() as nursery:
+        long = await long_conversation(engine)
+        monkeypatch.setattr(Ledger, "apply", counting)
+        nursery.start_soon(tick)
+        if way == "load":
+            taken = await engine.load(long.id)
+        else:
+            given = long if way == "value" else long.id
+            taken = (await engine.run(Agent("m"), "More", conversation=given)).conversation
+        nursery.cancel_scope.cancel()
+    assert taken.items[: len(long.items)] == long.items
+    assert max(folded.values()) < folded.total() / 2
+
+
+async def test_damage_deep_in_a_long_journal_is_named_by_its_position():
+    async with open_engine(store=(store := MemoryStore())) as engine:
+        id = (await long_conversation(engine)).id
+        log = list((await store.read(id)).records)
+    nonsense = b"%d %08x {}" % (records.VERSION, zlib.crc32(b"{}"))
+    for damaged in (nonsense, b"1 00000000 {}"):
+        with pytest.raises(InvalidJournal, match="record 2345 of"):
+            await Journals.read(id, [*log[:2345], ("", damaged), *log[2346:]])
