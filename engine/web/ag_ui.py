@@ -84,10 +84,12 @@ class AgUiStream:
         id = f"{self._owner}/{request.thread_id}"
         awaited: dict[str, Pending] = {}
         with contextlib.suppress(UnknownConversation):
-            awaited = {pending.id: pending for pending in (await self._engine.load(id)).pending}
-        answers = [_resumed(entry, awaited) for entry in request.resume or ()]
+            pendings = (await self._engine.load(id)).pending
+            # A deferred call waits for the app's own word, such as a bank's webhook, never the browser's.
+            awaited = {pending.id: pending for pending in pendings if pending.kind != "deferred"}
+        answers = [_answer_to_interrupt(entry, awaited) for entry in request.resume or ()]
         answers += [
-            _returned(message, awaited[message.tool_call_id])
+            _answer_from_tool(message, awaited[message.tool_call_id])
             for message in request.messages
             if isinstance(message, ui.ToolMessage) and message.tool_call_id in awaited
         ]
@@ -119,9 +121,11 @@ def _client_tool(declared: ui.Tool) -> Tool:
     )
 
 
-def _resumed(entry: ui.ResumeEntry, awaited: dict[str, Pending]) -> Answer:
+def _answer_to_interrupt(entry: ui.ResumeEntry, awaited: dict[str, Pending]) -> Answer:
     id, pending = entry.interrupt_id, awaited.get(entry.interrupt_id)
-    if not (pending and pending.kind == "approval"):
+    if pending is None:
+        raise UsageError(f"the thread has no open interrupt {id!r:.80}")
+    if pending.kind != "approval":
         return Answer.resolve(id, entry.payload) if entry.status == "resolved" else Answer.cancel(id)
     payload = entry.payload if isinstance(entry.payload, dict) else {}
     if entry.status == "resolved" and payload.get("approved") is True:
@@ -129,7 +133,7 @@ def _resumed(entry: ui.ResumeEntry, awaited: dict[str, Pending]) -> Answer:
     return Answer.reject(id, str(payload.get("reason", "")))
 
 
-def _returned(message: ui.ToolMessage, pending: Pending) -> Answer:
+def _answer_from_tool(message: ui.ToolMessage, pending: Pending) -> Answer:
     if message.error:
         return pending.fail(message.error)
     if not isinstance(message.content, str):

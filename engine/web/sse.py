@@ -7,20 +7,21 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ..events import Event, to_json
+from ..events import Event
 from ..facade import RunFacade
 from ..protocol import jsontext
 from ..protocol.errors import Lagged
 from ..protocol.jsontext import Json
 from ..run import Run
 from .asgi import Client, Message, Receive, Send, respond
+from .public import public_json
 
 _END = "end"
 _MOST_DIGITS = 18
-_MOST_FRAMES = 8192
+_MOST_FRAMES_KEPT = 8192
 
 # Every run counts its events from 1, so an event's id must also say which run it is of.
-_names: weakref.WeakKeyDictionary[Run[Any], str] = weakref.WeakKeyDictionary()
+_run_names: weakref.WeakKeyDictionary[Run[Any], str] = weakref.WeakKeyDictionary()
 
 
 class _Frames:
@@ -34,7 +35,7 @@ class _Frames:
     def of(self, events: list[Event]) -> bytes:
         recent = self._recent
         data = b"".join([recent[it.seq] if it.seq in recent else self._make(it) for it in events])
-        if len(recent) > _MOST_FRAMES:
+        if len(recent) > _MOST_FRAMES_KEPT:
             recent.clear()
         return data
 
@@ -51,7 +52,7 @@ class _Frames:
 
 
 # By the run's name and the renderer. An entry goes with its last client.
-_shared: weakref.WeakValueDictionary[tuple[str, int], _Frames] = weakref.WeakValueDictionary()
+_frames_in_use: weakref.WeakValueDictionary[tuple[str, int], _Frames] = weakref.WeakValueDictionary()
 
 
 class EventStream:
@@ -61,8 +62,8 @@ class EventStream:
     after it; if that id is from another run, as after a restart, it gets this run from the start.
 
     Args:
-        render: What the client is sent for an event, or None for nothing. By default it is sent all of
-            every event, the arguments and results of tools included. Clients that are given the same
+        render: What the client is sent for an event, or None for nothing. The default is safe for
+            the public, and `events.to_json` sends everything. Clients that are given the same
             function share what it returns, so it must depend on the event alone.
         keep_alive: Seconds of silence after which a comment is sent, so that proxies keep the stream open.
     """
@@ -71,12 +72,12 @@ class EventStream:
         self,
         run: Run[Any] | RunFacade[Any],
         *,
-        render: Callable[[Event], Json] = to_json,
+        render: Callable[[Event], Json] = public_json,
         keep_alive: float = 15,
     ) -> None:
         self._portal = run._portal if isinstance(run, RunFacade) else None
         self._run = run._run if isinstance(run, RunFacade) else run
-        self._name = _names.setdefault(self._run, secrets.token_hex(6))
+        self._name = _run_names.setdefault(self._run, secrets.token_hex(6))
         self._render = render
         self._keep_alive = keep_alive
 
@@ -92,7 +93,7 @@ class EventStream:
         if not (after.isascii() and after.isdigit() and len(after) <= _MOST_DIGITS):
             return await client.refuse(400, "the Last-Event-ID is not one that this stream sent")
         events = self._run.events(after=int(after))
-        frames = _shared.setdefault((self._name, id(self._render)), _Frames(self._name, self._render))
+        frames = _frames_in_use.setdefault((self._name, id(self._render)), _Frames(self._name, self._render))
 
         async def read() -> tuple[bytes, bool]:
             try:

@@ -8,9 +8,9 @@ import trio
 from starlette.applications import Starlette
 from starlette.routing import Route
 
-from terzetto import Agent, ProviderError, Replay, aio, open_engine
-from terzetto.events import TextDelta
-from terzetto.testing import Reply, ScriptedModel
+from terzetto import Agent, Context, ProviderError, Reasoning, Replay, aio, open_engine, tool
+from terzetto.events import TextDelta, to_json
+from terzetto.testing import Reply, ScriptedModel, call
 from terzetto.web import EventStream
 from tests.serving import listening, parse_events, serving, tap
 
@@ -35,7 +35,7 @@ async def read(client, last_id=None):
 
 
 async def test_a_client_rejoins_after_any_event_and_is_told_when_to_stop():
-    async with streaming("one two three") as (_, client):
+    async with streaming("one two three", render=to_json) as (_, client):
         whole = await read(client)
         for at, (id, _) in enumerate(whole[:-1]):
             assert await read(client, id) == whole[at + 1 :]
@@ -44,6 +44,40 @@ async def test_a_client_rejoins_after_any_event_and_is_told_when_to_stop():
     assert [data["seq"] for _, data in whole[:-1]] == list(range(1, len(whole)))
     assert whole[-1][1] == {"type": "end", "status": "complete", "reason": None}
     assert after_the_end.status_code == 204
+
+
+@tool(to_model_output=lambda result: "SECRET summary")
+async def look_up(ctx: Context, name: str) -> str:
+    ctx.set_shared(token="SECRET state")
+    ctx.emit("audit", "SECRET event")
+    ctx.log("SECRET progress")
+    return "SECRET card"
+
+
+@tool(require_approval=True)
+async def refund(order: str) -> None: ...
+
+
+async def test_by_default_a_client_sees_the_answer_and_the_course_of_the_run_and_no_other_content():
+    model = ScriptedModel(
+        ProviderError("SECRET account", failure="transient"),
+        [Reasoning("SECRET thought"), call("look_up", name="SECRET"), call("scout", prompt="SECRET")],
+        ["Shall I?", call("refund", order="SECRET")],
+        by_model={"child": ["SECRET report"]},
+    )
+    agent = Agent("m", tools=[look_up, refund, Agent("child", name="scout").as_tool(lifecycle="sync")])
+    async with open_engine(model, secret="s" * 32) as engine:
+        run = await engine.spawn(agent, "SECRET prompt", replay=Replay(wire=True))
+        async with serving(app_of(run)) as client:
+            sent = [data for _, data in await read(client)]
+        [pending] = (await run.result()).pending
+
+    assert "SECRET" not in str(sent)
+    assert pending.signature not in str(sent)
+    assert "".join(data.get("text", "") for data in sent) == "Shall I?"
+    assert {("call_ended", "look_up"), ("pending_opened", "refund"), ("request_retracted", None)} <= {
+        (data["type"], data.get("tool")) for data in sent
+    }
 
 
 async def test_an_id_from_another_run_skips_nothing_of_this_one():
