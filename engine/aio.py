@@ -21,15 +21,17 @@ from .batch import InputT, MapOptions, Prompt
 from .bridge import Bridge, Portal, run_on_asyncio
 from .conversation import Conversation
 from .execution import LiveOptions, RunOptions
-from .facade import BatchStream, EngineFacade, RunFacade
+from .facade import BatchStream, EngineFacade, RunFacade, Stream, TaskFacade
 from .inputs import Input
+from .protocol.events import Event
+from .protocol.jsontext import Json
 from .protocol.pending import Answer
 from .providers import Provider
 from .result import Result
 from .scopes import open_background
 from .user_code import placement, way_back
 
-__all__ = ["Engine", "Run", "open_engine"]
+__all__ = ["Engine", "Run", "Task", "open_engine"]
 
 T = TypeVar("T")
 OutputT = TypeVar("OutputT", default=str)
@@ -110,8 +112,25 @@ class Run(RunFacade[OutputT]):
     async def answer(self, *answers: Answer) -> None:
         await self._portal.acall(self._run.answer, *answers)
 
+    @contextlib.asynccontextmanager
+    async def backpressure(self, lag: int = 1000) -> AsyncIterator[Stream[Event]]:
+        async with self._portal.aenter(self._run.backpressure(lag)) as view:
+            yield self._stream(lambda: view)
+
+    def task(self, task_id: str) -> Task | None:
+        task = self._read(lambda: self._run.task(task_id))
+        return Task(self, task) if task else None
+
     async def send_to_task(self, task_id: str, message: object) -> bool:
         return await self._portal.acall(self._run.send_to_task, task_id, message)
 
     async def cancel_task(self, task_id: str, reason: str = "") -> bool:
         return await self._portal.acall(self._run.cancel_task, task_id, reason)
+
+
+class Task(TaskFacade):
+    async def send(self, message: Json) -> bool:
+        return await self._portal.acall(self._task.send, message)
+
+    async def cancel(self, reason: str = "") -> bool:
+        return await self._portal.acall(self._task.cancel, reason)

@@ -19,13 +19,15 @@ from .batch import InputT, MapOptions, Prompt
 from .bridge import Bridge
 from .conversation import Conversation
 from .execution import LiveOptions, RunOptions
-from .facade import BatchStream, EngineFacade, RunFacade
+from .facade import BatchStream, EngineFacade, RunFacade, Stream, TaskFacade
 from .inputs import Input
+from .protocol.events import Event
+from .protocol.jsontext import Json
 from .protocol.pending import Answer
 from .providers import Provider
 from .result import Result
 
-__all__ = ["Engine", "Run", "open_engine"]
+__all__ = ["Engine", "Run", "Task", "open_engine"]
 
 OutputT = TypeVar("OutputT", default=str)
 
@@ -110,8 +112,25 @@ class Run(RunFacade[OutputT]):
     def answer(self, *answers: Answer) -> None:
         self._portal.call(self._run.answer, *answers)
 
+    @contextlib.contextmanager
+    def backpressure(self, lag: int = 1000) -> Iterator[Stream[Event]]:
+        with self._portal.enter(self._run.backpressure(lag)) as view:
+            yield self._stream(lambda: view)
+
+    def task(self, task_id: str) -> Task | None:
+        task = self._read(lambda: self._run.task(task_id))
+        return Task(self, task) if task else None
+
     def send_to_task(self, task_id: str, message: object) -> bool:
         return self._portal.call(self._run.send_to_task, task_id, message)
 
     def cancel_task(self, task_id: str, reason: str = "") -> bool:
         return self._portal.call(self._run.cancel_task, task_id, reason)
+
+
+class Task(TaskFacade):
+    def send(self, message: Json) -> bool:
+        return self._portal.call(self._task.send, message)
+
+    def cancel(self, reason: str = "") -> bool:
+        return self._portal.call(self._task.cancel, reason)

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, Generic, Self
 from typing_extensions import TypeVar
 
 from . import run as on_trio
-from .actors.task_views import TaskInfo
+from .actors.task_views import TaskHandle, TaskInfo
 from .batch import Batch, InputT, Mapped
 from .bridge import Bridge, Portal
 from .conversation import Conversation
 from .engine import Engine
 from .protocol import events as ev
 from .protocol.items import Call, Item
+from .protocol.jsontext import Json, JsonObject
 from .protocol.pending import Pending
 from .protocol.store import Store
 from .protocol.usage import Usage
@@ -106,6 +107,35 @@ class EngineFacade:
     @property
     def fleet(self) -> Fleet:
         return self._engine.fleet
+
+
+class TaskFacade:
+    """Each member is that of `terzetto.TaskHandle`, and can be used from any thread."""
+
+    def __init__(self, run: RunFacade[Any], task: TaskHandle) -> None:
+        self._portal = run._portal
+        self._read = run._read
+        self._task = task
+
+    @property
+    def info(self) -> TaskInfo:
+        return self._read(lambda: self._task.info)
+
+    @property
+    def entries(self) -> list[Json]:
+        return self._read(lambda: self._task.entries)
+
+    def status(self) -> JsonObject:
+        return self._read(self._task.status)
+
+    def logs(self, tail: int = 20) -> JsonObject:
+        return self._read(lambda: self._task.logs(tail))
+
+    def transcript(self) -> JsonObject:
+        return self._read(self._task.transcript)
+
+    def result(self) -> JsonObject:
+        return self._read(self._task.result)
 
 
 class RunFacade(Generic[OutputT]):

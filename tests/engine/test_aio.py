@@ -210,3 +210,21 @@ async def test_leaving_the_engine_stops_the_tools_of_spawned_runs():
 
     assert run.done
     assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
+@on_asyncio
+async def test_a_task_is_read_and_cancelled_through_its_handle():
+    @tool(lifecycle="background", grace=0)
+    async def wait() -> None:
+        await asyncio.Event().wait()
+
+    async with aio.open_engine(ScriptedModel(call("wait"), otherwise="Done.")) as engine:
+        run = await engine.spawn(Agent("m", tools=[wait]), "Go")
+        async with run.backpressure() as events:
+            while not isinstance(started := await anext(events), TaskStarted):
+                pass
+        task = run.task(started.task_id)
+        assert await task.send("hello")
+        assert await task.cancel()
+        await run.result()
+        assert task.info.status == "cancelled"

@@ -7,7 +7,9 @@ import threading
 import pytest
 import trio
 
-from terzetto import Agent, Context, ProviderError, Retracted, UsageError, blocking, tool
+import terzetto
+from terzetto import Agent, Context, ProviderError, Retracted, UsageError, aio, blocking, tool
+from terzetto.events import TaskStarted
 from terzetto.stores import MemoryStore
 from terzetto.testing import Reply, ScriptedModel, call
 from tests.scenes import add, outline, outputs
@@ -152,3 +154,29 @@ def test_a_sync_tool_can_use_the_engine_that_runs_it():
     model = ScriptedModel(call("ask"), "Done.", by_model={"inner": ["Hello."]})
     with blocking.open_engine(model) as engine:
         assert outputs(engine.run(Agent("m", tools=[ask]), "go").conversation.items) == ["Hello."]
+
+
+@pytest.mark.parametrize("facade", [aio, blocking])
+def test_a_facade_has_every_public_member(facade):
+    pairs = {terzetto.Engine: facade.Engine, terzetto.Run: facade.Run, terzetto.TaskHandle: facade.Task}
+    for original, stand_in in pairs.items():
+        assert {name for name in dir(original) if not name.startswith("_")} <= set(dir(stand_in))
+
+
+def test_a_task_is_read_and_sent_to_and_can_be_read_after_the_engine_has_closed():
+    @tool(lifecycle="background", grace=0)
+    async def listen(ctx: Context) -> str:
+        ctx.log("listening")
+        return await ctx.receive()
+
+    with blocking.open_engine(ScriptedModel(call("listen"), otherwise="Done.")) as engine:
+        run = engine.spawn(Agent("m", tools=[listen]), "Go")
+        with run.backpressure() as events:
+            task = run.task(next(it.task_id for it in events if isinstance(it, TaskStarted)))
+        assert (task.info.status, run.task("unknown")) == ("working", None)
+        assert task.send("hello")
+        run.result()
+        assert not task.cancel()
+
+    assert (task.entries, task.status()["status"]) == (["listening"], "completed")
+    assert "hello" in task.result().values()
