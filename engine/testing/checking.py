@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
@@ -10,13 +11,14 @@ from typing import Any, TypeAlias, Unpack
 
 import hypothesis
 import trio
+from attrs import evolve
 from hypothesis import strategies as st
 
 from ..agent import Agent
 from ..protocol.errors import CallbackError, UsageError
 from .guarantees import verify
 from .reports import CheckFailed, Report, calling_code, session
-from .scenario import Scenario
+from .scenario import Explore, Scenario
 from .simulation import Options, Simulation
 from .strategies import BACKEND
 from .trace import ContextT, Trace
@@ -61,8 +63,16 @@ def check(
     if scenario:
         _outside_trio(lambda: search.replay(scenario))
     else:
-        examples = examples or session.examples or DEFAULT_EXAMPLES
-        _outside_trio(lambda: search.run(examples, session.seed if seed is None else seed))
+        effort = examples or session.examples or DEFAULT_EXAMPLES, session.seed if seed is None else seed
+        _outside_trio(lambda: search.run(*effort))
+        # Shrinking cannot merge calls, such as three amounts that two could make up. A narrower search can.
+        while search.failure and (width := _width(search.failure[0])) > 2:
+            explore = evolve(options.get("explore", Explore()), parallel=width - 1)
+            narrower = _Search(Simulation(agent, **options | {"explore": explore}), invariants, Report(""))
+            _outside_trio(functools.partial(narrower.run, *effort))
+            if not narrower.failure or len(narrower.failure[0].bodies) >= len(search.failure[0].bodies):
+                break
+            search.failure = narrower.failure
     search.report.seconds = time.perf_counter() - began
     if search.failure:
         trace, error = search.failure
@@ -78,6 +88,10 @@ def check(
     if not scenario:
         session.note(report)
     return report
+
+
+def _width(trace: Trace) -> int:
+    return max((len(it.response.calls) for it in trace.requests if it.response), default=0)
 
 
 def _outside_trio(work: Callable[[], None]) -> None:

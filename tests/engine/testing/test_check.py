@@ -4,7 +4,7 @@ import time
 
 import pytest
 import trio
-from attrs import define
+from attrs import define, evolve
 from hypothesis import strategies as st
 
 from examples import refunds
@@ -34,6 +34,20 @@ def test_the_planted_bug_is_found_and_shrunk_to_two_calls(seed):
     assert first.overlaps(second)
     assert first.arguments["order"] == second.arguments["order"]
     assert not trace.scenario.acts
+
+
+def test_calls_that_only_fail_together_are_merged_into_as_few_as_will_do():
+    async def spend(amount: int) -> None: ...
+
+    def within_ten(trace):
+        return sum(call.arguments["amount"] for call in trace.calls()) <= 10
+
+    agent, amounts = Agent("m", tools=[tool(spend)]), {"spend": {"amount": st.integers(1, 10)}}
+    wide = evolve(CALM, replies=1, parallel=6)
+    for seed in range(3):
+        assert (
+            len(failure_of(agent, within_ten, arguments=amounts, explore=wide, seed=seed).trace.calls()) == 2
+        )
 
 
 def test_the_printed_test_fails_until_the_bug_is_fixed():
