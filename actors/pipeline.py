@@ -54,6 +54,8 @@ async def run_call(job: Job, place: Place | None) -> None:
             await run_body(job)
     except Exception as error:
         await _fail(job, error)
+    except BaseExceptionGroup as group:
+        raise _without_failures(job, group) from None
     finally:
         if job.slots:
             job.hand_over_slots()()
@@ -66,6 +68,17 @@ async def run_task(job: Job) -> None:
         await run_body(job)
     except Exception as error:
         await _fail(job, error)
+    except BaseExceptionGroup as group:
+        raise _without_failures(job, group) from None
+
+
+def _without_failures(job: Job, group: BaseExceptionGroup[BaseException]) -> BaseException:
+    """A body's nursery can fail just as it is cancelled. The cancellation must not carry that out."""
+    failures, rest = group.split(Exception)
+    if failures:
+        logger.error("call %s of %r raised", job.id, job.state.call.name, exc_info=failures)
+    assert rest
+    return rest
 
 
 async def run_body(job: Job) -> None:

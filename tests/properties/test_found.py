@@ -1,9 +1,10 @@
 """Scenarios that the long profile found, kept because a quick run would seldom meet them."""
 
 import pytest
+import trio
 
-from terzetto import Budget
-from terzetto.testing import Act, Invoke, Respond, Scenario
+from terzetto import Agent, Budget, tool
+from terzetto.testing import Act, Invoke, Respond, Scenario, Simulation, verify
 from tests.properties.trees import Level, judge, simulation
 
 
@@ -35,3 +36,24 @@ def test_a_subagent_that_was_cancelled_before_its_first_entry_is_resumed():
     assert not any(entries for route, entries in first.conversation.journals.items() if route)
     assert (first.status, second.status) == ("cancelled", "complete")
     assert [request.path for request in trace.requests].count(("child",)) == 1
+
+
+@pytest.mark.parametrize("deed", ["cancel", "interrupt"])
+def test_a_body_that_fails_just_as_it_is_cancelled_does_not_fail_the_run(deed):
+    async def fail_when_cancelled():
+        try:
+            await trio.sleep_forever()
+        finally:
+            raise RuntimeError("The cleanup failed.")
+
+    async def fan_out() -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(fail_when_cancelled)
+            await trio.sleep_forever()
+
+    scenario = Scenario(replies={"agent": [Respond([Invoke("fan_out")])]}, acts=[Act(deed, after=3, ticks=9)])
+    trace = Simulation(Agent("m", tools=[tool(fan_out)]), real=["fan_out"]).play(scenario)
+
+    assert trace.runs[0].error is None
+    assert [group.exceptions[0].args for group in trace.errors] == [("The cleanup failed.",)]
+    verify(trace)
