@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -91,7 +92,7 @@ class Http(Negotiation):
         identity: Whose credentials an `httpx2.Auth` or a `client` carries. A cache needs to know.
     """
 
-    url: str = field(converter=_checked_url, repr=lambda url: repr(_without_secrets(url)))
+    url: str = field(converter=_checked_url, repr=lambda url: repr(_origin(url)))
     auth: Auth | None = field(default=None, converter=_checked_auth, kw_only=True, repr=False)
     transport: Literal["streamable_http", "sse"] | None = field(
         default=None, validator=one_of(None, "streamable_http", "sse"), kw_only=True
@@ -101,7 +102,12 @@ class Http(Negotiation):
 
     @property
     def name(self) -> str:
-        return _without_secrets(self.url)
+        return _origin(self.url)
+
+    @property
+    def snapshot_name(self) -> str:
+        """Tells apart the servers of one origin, without showing their paths."""
+        return f"{self.name} {hashlib.sha256(httpx2.URL(self.url).path.encode()).hexdigest()[:16]}"
 
     @property
     def transports(self) -> tuple[TransportName, ...]:
@@ -113,7 +119,7 @@ class Http(Negotiation):
             return dict(self.auth)
         return self.auth if isinstance(self.auth, str) else None
 
-    def distinction(self) -> Json:
+    def cache_identity(self) -> Json:
         """All that could make the server show this client other tools than the next."""
         if not self.identity and (isinstance(self.auth, httpx2.Auth) or self.client is not _default_client):
             raise UsageError(
@@ -127,7 +133,7 @@ class Http(Negotiation):
         self, transport: TransportName, on_status: Callable[[int], None]
     ) -> AsyncIterator[Streams]:
         async def inspect(response: httpx2.Response) -> None:
-            await _mend_lost_session(response)
+            await _treat_lost_session_as_404(response)
             on_status(response.status_code)
 
         client = self.client()
@@ -154,11 +160,13 @@ class Http(Negotiation):
                 yield streams
 
 
-def _without_secrets(url: str) -> str:
-    return str(httpx2.URL(url).copy_with(userinfo=b"", query=None, fragment=None))
+def _origin(url: str) -> str:
+    """All of a URL that may be shown. Hosted servers put keys in its path as well as in its query."""
+    parsed = httpx2.URL(url)
+    return f"{parsed.scheme}://{parsed.netloc.decode()}"
 
 
-async def _mend_lost_session(response: httpx2.Response) -> None:
+async def _treat_lost_session_as_404(response: httpx2.Response) -> None:
     """Servers made from the TypeScript SDK's examples say 400 for an unknown session, not 404."""
     has_session = MCP_SESSION_ID in response.request.headers
     if has_session and response.status_code == 400 and b"session" in (await response.aread()).lower():
@@ -187,11 +195,13 @@ class Stdio(Negotiation):
     def name(self) -> str:
         return os.path.basename(self.command[0])
 
+    snapshot_name = name
+
     @property
     def transports(self) -> tuple[TransportName, ...]:
         return ("stdio",)
 
-    def distinction(self) -> Json:
+    def cache_identity(self) -> Json:
         return [list(self.command), dict(self.env), os.path.abspath(self.cwd or ".")]
 
     def open(

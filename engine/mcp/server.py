@@ -136,7 +136,7 @@ class Server:
             assert self._connection.transport
             snapshot = Snapshot(
                 version=1,
-                server=self._endpoint.name,
+                server=self._endpoint.snapshot_name,
                 transport=self._connection.transport,
                 server_info=info,
                 tools=[as_json(tool) for tool in listed],

@@ -40,8 +40,8 @@ class Snapshot:
                 Listed.model_validate(tool)
         except ValueError as error:
             raise CacheError(f"the snapshot is malformed: {error}") from None
-        if snapshot.server != endpoint.name:
-            raise CacheError(f"the snapshot is of {snapshot.server}, not of {endpoint.name}")
+        if snapshot.server != endpoint.snapshot_name:
+            raise CacheError(f"the snapshot is of {snapshot.server}, not of {endpoint.snapshot_name}")
         return snapshot
 
     def to_json(self) -> JsonObject:
@@ -87,7 +87,7 @@ class CacheSlot:
     def __init__(self, cache: Cache, endpoint: Endpoint) -> None:
         self._cache = cache
         self._endpoint = endpoint
-        self._key = "terzetto-mcp-" + hashlib.sha256(rfc8785.dumps(endpoint.distinction())).hexdigest()
+        self._key = "terzetto-mcp-" + hashlib.sha256(rfc8785.dumps(endpoint.cache_identity())).hexdigest()
 
     async def read(self, max_age: float | None) -> Snapshot | None:
         try:

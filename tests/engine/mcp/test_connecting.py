@@ -12,6 +12,7 @@ from terzetto import UsageError
 from terzetto.mcp import ConnectionFailed, Http, McpError, Stdio, Unauthorized, open_mcp
 from terzetto.testing import call
 from tests.engine.mcp.servers import listed, outputs_of
+from tests.raw_http import closed_port_url
 
 
 async def failure_of(endpoint):
@@ -224,3 +225,10 @@ def test_the_sdk_is_loaded_only_on_use_and_its_absence_says_what_to_install():
         "terzetto[mcp]"
         in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     )
+
+
+async def test_a_key_in_the_path_of_a_url_is_never_shown(fake, caplog):
+    fake.replies["*"] = Response(status_code=500)
+    for url in (closed_port_url(), fake.url):
+        error = await failure_of(endpoint := Http(f"{url}/s/hunter2"))
+        assert "hunter2" not in f"{error} {endpoint} {caplog.text}"

@@ -1,4 +1,5 @@
 import json
+import re
 
 import httpx2
 import pytest
@@ -32,9 +33,9 @@ async def test_a_snapshot_has_every_tool_as_the_server_sent_it_and_no_secret(fak
         Http(f"{fake.url}?key=hunter2", auth="t0ken"), Offer(prefix="x_", exclude=["a"])
     )
     assert snapshot.pop("cached_at") > 0
+    assert re.fullmatch(r"http://127\.0\.0\.1:\d+ [0-9a-f]{16}", snapshot.pop("server"))
     assert snapshot == {
         "version": 1,
-        "server": fake.url,
         "transport": "streamable_http",
         "server_info": {"name": "fake", "version": "1"},
         "tools": fake.tools,
@@ -73,6 +74,11 @@ async def test_a_malformed_or_foreign_snapshot_is_refused(fake, change):
     snapshot = await snapshot_of(fake.url) | change
     with pytest.raises(CacheError):
         await snapshot_of(fake.url, snapshot=snapshot)
+
+
+async def test_a_snapshot_of_another_path_is_refused(fake):
+    with pytest.raises(CacheError):
+        await snapshot_of(f"{fake.url}/other", snapshot=await snapshot_of(fake.url))
 
 
 async def test_an_old_snapshot_is_listed_afresh_or_refused(fake):
