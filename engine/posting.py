@@ -105,7 +105,7 @@ class _View:
         self.keys: set[str] = set()
 
     def add(self, stored: Stored) -> None:
-        entries = records.read([record for _, record in stored.records], self._id, self.ledger.position)
+        entries = records.read(stored.records, self._id, self.ledger.position)
         fold(entries, self._id, "", self.ledger)
         while self._letters and self.posted - len(self._letters) < stored.taken:
             self._forget(self._letters.popleft())

@@ -25,7 +25,7 @@ class Letter:
     @classmethod
     def read(cls, data: bytes, conversation_id: str) -> "Letter":
         lines = data.split(b"\n") if isinstance(data, bytes) else [data]
-        found = records.read(lines, f"{conversation_id} (inbox)")
+        found = records.read([("", line) for line in lines], f"{conversation_id} (inbox)")
         entries = tuple(entry for entry in found if isinstance(entry, LetterEntry))
         if len(entries) < len(found):
             raise InvalidJournal(f"a letter to {conversation_id!r} holds more than answers and input")

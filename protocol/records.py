@@ -120,18 +120,23 @@ def from_data(data: Iterable[Json], journal: str, first: int = 0) -> list[Entry]
     return entries
 
 
-def write(entry: Entry) -> bytes:
+def write(entry: Entry, route: str = "") -> bytes:
     """A record for a store: the format's version, a checksum and the entry."""
     body = jsontext.encode(to_data(entry))
-    return _HEAD % zlib.crc32(body) + body
+    return _head(route, body) + body
 
 
-def verify(records: Iterable[bytes], journal: str, first: int = 0) -> list[bytes]:
+def _head(route: str, body: bytes) -> bytes:
+    """The checksum covers the route, so that a record cannot pass for another journal's."""
+    return _HEAD % zlib.crc32(body, zlib.crc32(route.encode()) if route else 0)
+
+
+def verify(log: Iterable[tuple[str, bytes]], journal: str, first: int = 0) -> list[bytes]:
     """The entries as JSON text. Raises `InvalidJournal`, naming the journal and the position."""
     bodies: list[bytes] = []
-    for record in records:
+    for route, record in log:
         body = record[_HEAD_LENGTH:] if isinstance(record, bytes) else b""
-        if not (body and record.startswith(_HEAD % zlib.crc32(body))):
+        if not (body and isinstance(route, str) and record.startswith(_head(route, body))):
             raise _fault_in(record, where(first + len(bodies), journal))
         bodies.append(body)
     return bodies
@@ -153,8 +158,8 @@ def parse(bodies: Iterable[bytes], journal: str, first: int = 0) -> list[Entry]:
     return from_data((jsontext.decode(body, max_depth=None) for body in bodies), journal, first)
 
 
-def read(records: Iterable[bytes], journal: str, first: int = 0) -> list[Entry]:
-    return parse(verify(records, journal, first), journal, first)
+def read(log: Iterable[tuple[str, bytes]], journal: str, first: int = 0) -> list[Entry]:
+    return parse(verify(log, journal, first), journal, first)
 
 
 def where(position: int, journal: str) -> str:

@@ -65,7 +65,7 @@ class Mirror:
         return self.ledger.usage
 
     def copy(self, log: Sequence[Record]) -> None:
-        entries = records.read([record for _, record in log], self._id)
+        entries = records.read(log, self._id)
         for (route, _), entry in zip(log, entries, strict=True):
             entry = self._localised(entry)
             try:

@@ -40,9 +40,9 @@ class Journals(MutableMapping[str, list[Entry]]):
         return journals
 
     def _add(self, log: Iterable[Record]) -> None:
-        by_route: dict[str, list[bytes]] = {}
-        for route, record in log:
-            by_route.setdefault(route, []).append(record)
+        by_route: dict[str, list[Record]] = {}
+        for record in log:
+            by_route.setdefault(record[0], []).append(record)
         # Damage anywhere must show before a run adds to the log, or acts on an answer.
         for route, more in by_route.items():
             if not isinstance(route, str):

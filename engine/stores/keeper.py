@@ -60,7 +60,7 @@ class Lease:
         if self._error:
             return
         try:
-            self._unsent.append((route, records.write(entry)))
+            self._unsent.append((route, records.write(entry, route)))
         except (TypeError, ValueError, RecursionError) as error:
             return self.fail(StoreError(f"record {position} of {self.id!r} cannot be stored: {error}"))
         if not route and isinstance(entry, Began | Ended):

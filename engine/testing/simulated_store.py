@@ -64,7 +64,7 @@ class SimulatedStore:
             self._held = Release(change.id, outcome.fence)
         elif isinstance(change, Append) and not isinstance(outcome, StoreError):
             self.taken = max(self.taken, change.taken)
-            entries = records.read([record for _, record in change.records], change.id)
+            entries = records.read(change.records, change.id)
             self._entries += zip([route for route, _ in change.records], entries, strict=True)
         if crash:
             self.crashes.remove(crash)

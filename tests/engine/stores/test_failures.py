@@ -111,7 +111,7 @@ async def test_a_tree_resumes_from_every_prefix_of_its_log(tmp_path, autojump_cl
         store, effects = MemoryStore(), office.Effects(tmp_path / str(length))
         [stored] = await store.commit([Acquire("c")])
         await store.commit([Append("c", stored.fence, 0, log[:length], is_last=True)])
-        before = [(route, records.read([record], "c")[0]) for route, record in log[:length]]
+        before = [(route, records.read([(route, record)], "c")[0]) for route, record in log[:length]]
 
         result = await run_to_the_end(store, effects)
 
@@ -153,6 +153,7 @@ LEAF = "route LIKE '%-%'"
             InvalidJournal,
             r"record \d+ of 'c:.*checksum",
         ),
+        (f"UPDATE terzetto_records SET route = '9.9' WHERE {LEAF}", InvalidJournal, "of 'c:9.9'.*checksum"),
         ("UPDATE terzetto_records SET record = 'text' WHERE position = 1", InvalidJournal, "record 1 of 'c'"),
         (
             "UPDATE terzetto_records SET record = CAST('2' || substr(record, 2) AS BLOB) WHERE position = 3",

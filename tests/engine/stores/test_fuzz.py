@@ -118,8 +118,9 @@ class DamagedStore(MemoryStore):
             + [("records", "route"), ("records", "position"), ("letters", "number")]
             + [("conversations", name) for name in ("fence", "held_until", "length", "posted", "taken")]
         )
-        rows = connection.execute(f"SELECT rowid, {column} FROM terzetto_{table}").fetchall()
-        row, value = chance.choice(rows)
+        route = "route" if table == "records" else "''"
+        rows = connection.execute(f"SELECT rowid, {route}, {column} FROM terzetto_{table}").fetchall()
+        row, route, value = chance.choice(rows)
         if not isinstance(value, bytes) or chance.random() < 0.1:
             value = chance.choice([0, 1, -1, 2**63 - 1, 0.5, "", "text", b"\xff"])
         elif chance.random() < 0.2:
@@ -129,7 +130,7 @@ class DamagedStore(MemoryStore):
             entry = json.loads(value.split(b" ", 2)[2])
             damage_value(entry, chance)
             body = json.dumps(entry if chance.random() < 0.8 else chance.choice(SAMPLES)).encode()
-            value = b"1 %08x %b" % (zlib.crc32(body), body)
+            value = b"1 %08x %b" % (zlib.crc32(route.encode() + body), body)
         connection.execute(
             f"UPDATE OR IGNORE terzetto_{table} SET {column} = ? WHERE rowid = ?", (value, row)
         )

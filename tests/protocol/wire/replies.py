@@ -24,7 +24,7 @@ def sent(api, items=(), dialect=None, model="m", session="", **settings):
 
 
 def stored(items):
-    return records.read([records.write(Responded(Response(tuple(items))))], "test")[0].response.items
+    return records.read([("", records.write(Responded(Response(tuple(items)))))], "test")[0].response.items
 
 
 def check_usable(items):
