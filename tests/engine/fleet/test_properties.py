@@ -16,7 +16,7 @@ from terzetto.testing import Reply, ScriptedModel
 from tests.engine.fleet import depot
 from tests.engine.fleet.depot import delegate, plan, step
 from tests.engine.fleet.simulated import SimulatedTemporal
-from tests.scenes import collect
+from tests.scenes import collect, nap
 
 DEPTH = 3
 
@@ -144,3 +144,21 @@ def test_a_cancelled_tree_leaves_nothing_running_and_counts_all_it_spent(
     assert results[-1].conversation.usage.requests == sent
     assert results[0].usage.tool_calls <= (calls or results[0].usage.tool_calls)
     assert_paired(seen)
+
+
+async def test_a_parent_that_changes_hands_remembers_what_it_has_lent(autojump_clock):
+    def napping(seconds):
+        return delegate("far", [step("nap", seconds=seconds)], *[[step("work", name=0)]] * 40)
+
+    child = Agent("m", name="child", tools=[nap, work], loop_detection=False)
+    parent = Agent("m", name="parent", tools=[child.as_tool(name="far", remote=True, lifecycle="sync")])
+    fleet, model = SimulatedTemporal(), ScriptedModel(otherwise=depot.reply)
+    async with open_engine(model, store=MemoryStore(), fleet=fleet) as engine, open_background() as nursery:
+        fleet.serve(nursery, engine, [parent, child], lambda _: [])
+        # One child sleeps on its loan while the other, under the next parent, takes all that is free.
+        id = await engine.fleet.submit(parent, plan([napping(100), napping(10)]), budget=Budget(requests=32))
+        await trio.sleep(5)
+        fleet.workflows[id].shift.hand_over()
+        result = await engine.fleet.result(id)
+
+    assert (result.reason, result.usage.requests, len(model.requests)) == ("budget_requests", 32, 32)
