@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from attrs import frozen
 
-from ..protocol import jsontext, routes
+from ..protocol import jsontext, reasons, routes
 from ..protocol.calls import Note
 from ..protocol.entries import Answered, Ended, Input, Joined, Spawned, Suspended, Withdrawn
 from ..protocol.errors import ChildPaused, InvalidJournal, ToolError
 from ..protocol.events import Origin
 from ..protocol.fingerprint import fingerprint
 from ..protocol.items import Item, Message
-from ..protocol.ledger import BUDGET, Ledger
+from ..protocol.ledger import Ledger
 from ..protocol.spec import AgentSpec
 from ..protocol.usage import NO_USAGE
 from .gate import Waits
@@ -98,7 +98,7 @@ async def run_subagent(job: Job, child: Child, items: tuple[Item, ...]) -> Child
         if not child.has_mail:
             break
     job.is_over, job.children = True, None
-    unfunded = end.ended.reason if (end.ended.reason or "").startswith(BUDGET) else None
+    unfunded = end.ended.reason if reasons.is_budget(end.ended.reason) else None
     if end.ended.status == "paused" or unfunded:
         job.is_suspended = True
         job.post(Suspended(job.state.key, len(job.state.mail or ()), unfunded))

@@ -6,14 +6,17 @@ set that going. It never waits for a model or a tool. Those run in its nursery a
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
+
 import trio
 
 from ..protocol import entries as e
+from ..protocol import reasons
 from ..protocol.calls import CallState
 from ..protocol.errors import RunOver
 from ..protocol.events import RunEnded, RunStarted
-from ..protocol.hooks import SessionEnd
-from ..protocol.ledger import BUDGET, Owed
+from ..protocol.hooks import SessionEnd, Stop
+from ..protocol.ledger import Owed
 from . import mailbox as m
 from .alarms import Alarms
 from .desk import Desk
@@ -39,7 +42,7 @@ class Loop:
         self._turn: trio.CancelScope | None = None
         self._is_interrupting = False
         self._gather_until: float | None = None
-        self._concluded_at = -1
+        self._input_in_hand = 0  # The latest input that there was when the run or its last turn began.
         self._has_begun = False
         self._error: Exception | None = None
 
@@ -83,7 +86,7 @@ class Loop:
 
     async def _serve(self) -> e.Status:
         seat, ledger = self._seat, self._ledger
-        self._turns = Turns(seat)
+        self._turns, self._input_in_hand = Turns(seat), ledger.last_input
         if ledger.open:
             await self._turns.take_up()
         messages = seat.mailbox.drain()
@@ -98,9 +101,12 @@ class Loop:
             owed = self._do_what_is_owed()
             if self._desk.owes_word:
                 await self._desk.acknowledge()
-            if owed is Owed.END and self._concluded_at != ledger.position:
-                await self._turns.conclude()
-                self._concluded_at = ledger.position
+            if owed is Owed.END and self._turns.concluded_at != ledger.position:
+                if Stop in seat.spec.hooks:  # It may take long, and the mailbox is served meanwhile.
+                    self._turn = trio.CancelScope()
+                    seat.nursery.start_soon(self._take_turn, self._turn, self._turns.conclude)
+                else:
+                    await self._turns.conclude()
                 messages = seat.mailbox.drain()
             elif owed is Owed.END or (owed is Owed.PAUSE and not self._stays_for_answers):
                 # With no checkpoint from here until the mailbox closes, no message can slip between.
@@ -154,8 +160,9 @@ class Loop:
             return Owed.WAIT
         owed = ledger.owed()
         if owed is Owed.REQUEST or (owed is Owed.GATHER and self._has_gathered()):
-            self._gather_until, self._turn = None, trio.CancelScope()
-            seat.nursery.start_soon(self._take_turn, self._turn, name="terzetto turn")
+            self._gather_until, self._input_in_hand = None, ledger.last_input
+            self._turn = trio.CancelScope()
+            seat.nursery.start_soon(self._take_turn, self._turn, self._turns.take, name="terzetto turn")
         return owed
 
     def _has_gathered(self) -> bool:
@@ -175,11 +182,11 @@ class Loop:
         self._pool.submit(list(jobs.values()))
 
     @trio.lowlevel.enable_ki_protection
-    async def _take_turn(self, scope: trio.CancelScope) -> None:
+    async def _take_turn(self, scope: trio.CancelScope, work: Callable[[], Awaitable[None]]) -> None:
         error = None
         with scope:
             try:
-                await self._turns.take()
+                await work()
             except Exception as caught:
                 error = caught
             except trio.Cancelled as cancelled:
@@ -198,7 +205,7 @@ class Loop:
         """The turn and the pool have stopped. Give every call of the round its output."""
         ledger, tasks = self._ledger, self._scribe.tasks
         self._is_interrupting = False
-        self._record(e.Interrupted())
+        self._record(e.Interrupted(rests=ledger.last_input == self._input_in_hand))
         for state in list(ledger.open.values()):
             job = tasks.live.get(state.key)
             if state.waits:
@@ -236,7 +243,7 @@ class Loop:
         if status == "failed" or (status == "cancelled" and tree.error and not seat.parent):
             status, reason = "failed", type(self._error or tree.error).__name__
         elif status == "cancelled" and not seat.parent and trio.current_time() >= tree.deadline:
-            status, reason = "stopped", BUDGET + "seconds"
+            status, reason = "stopped", reasons.budget("seconds")
         ended = e.Ended(status, tree.now(), reason)
         if self._has_begun:
             seat.record(ended)

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 
 from attrs import evolve, frozen
 
-from ..protocol import acceptance, notices, routes
+from ..protocol import acceptance, notices, reasons, routes
 from ..protocol.calls import CallState
 from ..protocol.entries import Answered, Began, Ended, Entry, Finished, Input, Joined
 from ..protocol.errors import InvalidJournal, PromptRejected, Refused
 from ..protocol.folding import fold
 from ..protocol.hooks import SessionStart, UserPromptSubmit
 from ..protocol.items import Item, Message
-from ..protocol.ledger import BUDGET, Ledger
+from ..protocol.ledger import Ledger
 from ..protocol.letters import is_news
 from ..protocol.pending import Answer
 from ..protocol.usage import Usage
@@ -53,7 +53,7 @@ class Opening:
 
     def goes_on(self, ledger: Ledger) -> bool:
         """Whether this run, with nothing to add, is to get the answer that an interrupt broke off."""
-        was_interrupted = ledger.ended is not None and ledger.ended.reason == "interrupted"
+        was_interrupted = ledger.ended is not None and ledger.ended.reason == reasons.INTERRUPTED
         is_asked_for = not (self.items or self.is_encore or self.is_repeat(ledger))
         return was_interrupted and is_asked_for and (ledger.was_cut or ledger.ends_unanswered())
 
@@ -70,7 +70,7 @@ def is_final(ended: Ended | None) -> bool:
     """Whether a run reached its end, so that resuming it would change nothing."""
     if ended is None or ended.status not in ("complete", "stopped"):
         return False
-    return not (ended.reason or "").startswith(BUDGET)
+    return not reasons.is_budget(ended.reason)
 
 
 def broken_off(state: CallState) -> Finished:

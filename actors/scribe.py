@@ -102,7 +102,7 @@ class Scribe:
 
     def _finish(self, state: CallState, entry: e.Finished) -> None:
         seat = self._seat
-        awaited = seat.ledger.awaited_by(state) if state.pending or state.below else ()
+        awaited = state.awaited_ids() if state.pending or state.below else ()
         seat.record(entry)
         if awaited:
             self._withdraw(awaited)
@@ -148,7 +148,7 @@ class Scribe:
         seat, signer = self._seat, self._seat.tree.signer
         for pending in self.unannounced:
             if seat.tree.events and pending.id in seat.ledger.awaited:
-                seat.publish(PendingOpened(handed_out(pending, signer)))
+                seat.publish(PendingOpened(handed_out(pending, seat.ledger, signer)))
         self.unannounced = []
 
     def _withdraw(self, ids: tuple[str, ...]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import trio
 from attrs import frozen
 
-from ..protocol.ledger import BUDGET
+from ..protocol import reasons
 from ..protocol.usage import Budget, Price, Usage
 
 
@@ -17,7 +17,7 @@ class Exhausted(Exception):
     def __init__(self, limit: str) -> None:
         super().__init__(f"the budget of {limit} is spent")
         self.limit = limit
-        self.reason = BUDGET + limit
+        self.reason = reasons.budget(limit)
 
 
 @frozen

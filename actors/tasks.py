@@ -9,13 +9,12 @@ from collections.abc import Callable
 
 import trio
 
-from ..protocol import notices
+from ..protocol import notices, reasons
 from ..protocol.calls import CallState
 from ..protocol.entries import Admitted, Backgrounded, Dismissed, Entry, Finished, Sent
 from ..protocol.errors import Refused
 from ..protocol.items import text_of
 from ..protocol.jsontext import Json
-from ..protocol.ledger import LOOP
 from .alarms import Alarms
 from .job import MAX_UNREAD_MESSAGES, Job
 from .mailbox import TaskExited
@@ -151,7 +150,7 @@ class Tasks:
     def dismiss_unwanted(self) -> None:
         """Between rounds: cancel the tasks if the run is stuck, or has answered and is not to drain them."""
         ledger = self._seat.ledger
-        is_stuck = ledger.halt is not None and ledger.halt.reason == LOOP
+        is_stuck = ledger.halt is not None and ledger.halt.reason == reasons.LOOP
         has_answered = ledger.silenced or (ledger.has_answered and not ledger.wants_reply)
         if not ledger.dismissed and (
             is_stuck or (has_answered and self._seat.spec.tasks.on_run_end == "cancel")

@@ -26,11 +26,12 @@ MAX_FORCED_RESUMES = 3
 
 
 class Turns:
-    __slots__ = ("_seat", "_watcher")
+    __slots__ = ("_seat", "_watcher", "concluded_at")
 
     def __init__(self, seat: Seat) -> None:
         self._seat = seat
         self._watcher = Watcher(seat, seat.spec.watch()) if seat.spec.watch else None
+        self.concluded_at = -1  # The journal's position when `conclude` last had its say.
 
     async def take_up(self) -> None:
         """Get ready for the calls that an earlier run left open."""
@@ -118,7 +119,7 @@ class Turns:
     async def conclude(self) -> None:
         """Nothing is owed. Object to the final answer, if it will not do or a hook wants more."""
         seat, ledger, spec = self._seat, self._seat.ledger, self._seat.spec
-        response = ledger.response
+        response, self.concluded_at = ledger.response, ledger.position
         if (
             response is None
             or ledger.silenced
@@ -145,6 +146,7 @@ class Turns:
                 )
             elif resumed or prompt:
                 seat.record(Nudged("hook", prompt or notices.GO_ON, asks=resumed))
+            self.concluded_at = ledger.position
 
     def _fault_in(self, response: Response) -> str | None:
         if parse := self._seat.spec.parse_output:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 
 from .protocol import jsontext, records, routes
@@ -53,7 +54,7 @@ class Conversation:
     def pending(self) -> list[Pending]:
         """What is awaited, at any depth, in call order."""
         awaited = sorted(self._ledger.awaited.values(), key=lambda each: routes.call_order(each.id))
-        return [handed_out(pending, self._signer) for pending in awaited]
+        return [handed_out(pending, self._ledger, self._signer) for pending in awaited]
 
     @property
     def usage(self) -> Usage:
@@ -63,7 +64,7 @@ class Conversation:
     @property
     def shared(self) -> JsonObject:
         """What tools have put in `ctx.shared`."""
-        return dict(self._ledger.state.get(None, {}))
+        return copy.deepcopy(self._ledger.state.get(None, {}))  # The original is the journal's.
 
     def to_json(self, *, secret: bytes | str | None = None) -> str:
         """The conversation as JSON text, signed with `secret` or its engine's. Nothing is hidden."""

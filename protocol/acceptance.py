@@ -1,5 +1,6 @@
 """Decides whether answers may be journaled. The root's ledger alone is enough for that."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 
 from attrs import evolve
@@ -17,6 +18,7 @@ from .ledger import Ledger
 from .pending import Answer, Pending
 from .signatures import Signer
 
+_IDS_SHOWN = 10
 _VERBS = {
     "approval": ("approve", "reject"),
     "human": ("resolve", "fail", "reject", "cancel"),
@@ -68,7 +70,7 @@ def accept(
 
 
 def _verify(approval: Answer, pending: Pending, ledger: Ledger, signer: Signer | None) -> None:
-    if signer and not signer.approves(pending, approval.signature):
+    if signer and not signer.approves(pending, ledger, approval.signature):
         raise BadSignature(f"the approval of {pending.id!r} lacks a valid signature", pending.id)
     if ledger.signer and not signer:
         raise BadSignature(f"approving {pending.id!r} takes an engine that has the secret", pending.id)
@@ -79,8 +81,7 @@ def _pending_for(answer: Answer, ledger: Ledger) -> Pending:
         raise UnknownPending(f"a pending's id is a str, not {answer.id!r:.80}")
     pending = ledger.pendings.get(answer.id) or ledger.pendings.get(ledger.deferred.get(answer.id, ""))
     if pending is None:
-        shown = [repr(each) for each, _ in zip(ledger.awaited, range(10), strict=False)]
-        awaited = ", ".join(shown) or "nothing"
+        awaited = ", ".join(map(repr, itertools.islice(ledger.awaited, _IDS_SHOWN))) or "nothing"
         raise UnknownPending(f"{answer.id!r} is not pending; the conversation awaits {awaited}", answer.id)
     if answer.tool not in (None, pending.tool) or answer.digest not in (None, pending.digest):
         raise AnswerRefused(f"the answer to {pending.id!r} was made for a different call", pending.id)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from attrs import define, frozen
 
 from .entries import Finished
-from .items import Call, Output
+from .items import Call, Item, Output
 from .jsontext import Json, JsonObject
 from .model import Response
 from .pending import Answer, Pending
@@ -26,6 +26,7 @@ class CallState:
     Attributes:
         arguments: What passed the gate, if that has been journaled.
         admitted_at: When the call became a task.
+        blocked: The loop detector's reason for refusing it.
         output: What the model was told: the outcome, or a placeholder.
         late: Whether that was a placeholder.
         pending: The latest thing that the call itself waited for, and `answer` the answer to it.
@@ -59,6 +60,11 @@ class CallState:
     def is_deferred(self) -> bool:
         return self.pending is not None and self.pending.kind == "deferred" and self.outcome is None
 
+    def awaited_ids(self) -> tuple[str, ...]:
+        """Of the open pendings, its own and those below it."""
+        own = [self.pending.id] if self.pending and self.answer is None else []
+        return (*own, *sorted(self.below or ()))
+
     def post(self, mail: Note | Answer) -> None:
         if self.mail is None:
             self.mail = []
@@ -72,4 +78,9 @@ class Round:
 
     response: Response
     calls: list[CallState]
-    missing: int
+    missing: int  # How many have no output yet.
+
+    def response_items(self) -> list[Item]:
+        """With each call as it was repaired."""
+        calls = iter(self.calls)
+        return [next(calls).call if type(item) is Call else item for item in self.response.items]

@@ -257,7 +257,13 @@ class Halted:
 
 @frozen
 class Interrupted:
-    """The request and the foreground calls were cancelled. The loop rests until there is news."""
+    """The request and the foreground calls were cancelled. The loop rests until there is news.
+
+    Attributes:
+        rests: Input that is queued does not count as news, since it is what the cancelled turn was for.
+    """
+
+    rests: bool = False
 
 
 @frozen

@@ -8,13 +8,16 @@ from attrs import evolve, field, frozen
 
 from .errors import UsageError
 from .fingerprint import canonical
+from .ledger import Ledger
 from .pending import Pending
 
 MIN_SECRET_BYTES = 16
 
 
 def _as_key(secret: bytes | str) -> bytes:
-    key = secret.encode() if isinstance(secret, str) else bytes(memoryview(secret))
+    if not isinstance(secret, str | bytes | bytearray | memoryview):
+        raise UsageError(f"a secret is bytes or a str, not {type(secret).__name__}")
+    key = secret.encode() if isinstance(secret, str) else bytes(secret)
     if len(key) < MIN_SECRET_BYTES:
         raise UsageError(f"a secret needs at least {MIN_SECRET_BYTES} bytes; try secrets.token_bytes(32)")
     return key
@@ -39,16 +42,18 @@ class Signer:
             return False
         return hmac.compare_digest(self.sign(purpose, payload), signature)
 
-    def approves(self, pending: Pending, signature: str | None) -> bool:
-        return self.verify(b"approval", _claims(pending), signature)
+    def approves(self, pending: Pending, root: Ledger, signature: str | None) -> bool:
+        return self.verify(b"approval", _claims(pending, root), signature)
 
 
-def handed_out(pending: Pending, signer: Signer | None) -> Pending:
+def handed_out(pending: Pending, root: Ledger, signer: Signer | None) -> Pending:
     """A copy, signed if it is an approval. A call runs on the journal's arguments, so those stay ours."""
-    signature = signer.sign(b"approval", _claims(pending)) if signer and pending.kind == "approval" else None
+    signature = None
+    if signer and pending.kind == "approval":
+        signature = signer.sign(b"approval", _claims(pending, root))
     return evolve(pending, arguments=copy.deepcopy(pending.arguments), signature=signature)
 
 
-def _claims(pending: Pending) -> bytes:
-    # The id names the conversation and the call.
-    return canonical([pending.id, pending.tool, pending.arguments, pending.expires_at])
+def _claims(pending: Pending, root: Ledger) -> bytes:
+    # The id names the conversation and the call. The time tells it from a deleted one with that id.
+    return canonical([pending.id, root.created_at, pending.tool, pending.arguments, pending.expires_at])

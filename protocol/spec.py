@@ -143,6 +143,7 @@ class ToolSpec:
         watch_input: Is told of the call's arguments as they stream in.
         check: Stands in for the `task` tool's views.
         is_subagent: The body is a child loop, which can stop and be taken up again in place.
+        child: That loop's agent, if it runs here and is known before the call. Actors do not look inside.
     """
 
     definition: FunctionDefinition
@@ -167,6 +168,7 @@ class ToolSpec:
     exclusive: bool = False
     retry_safe: bool = False
     is_subagent: bool = False
+    child: Any = None
     source: str = "client"
 
 

@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from terzetto import Agent, Conversation, UnknownPending, events, open_engine, tool
+from terzetto.hooks import Stop
 from terzetto.protocol import notices
 from terzetto.stores import MemoryStore
 from terzetto.testing import Reply, ScriptedModel, call
@@ -113,3 +114,46 @@ async def test_but_repeating_the_key_does_not_undo_the_interrupt(autojump_clock,
         first = await live.result()
         repeated = await engine.run(Agent("m"), "go", key="k", conversation=first.conversation)
     assert repeated.reason == "interrupted"
+
+
+async def test_an_interrupt_before_the_request_is_sent_stops_it_and_keeps_the_input(autojump_clock):
+    async def slow(turn):
+        await trio.sleep(10)
+
+    agent, model = Agent("m", instructions=slow), ScriptedModel("done")
+    async with open_engine(model) as engine:
+        live = await engine.spawn(agent, "go")
+        await trio.sleep(1)
+        live.interrupt()
+        stopped = await live.result()
+        assert (stopped.reason, model.requests, trio.current_time()) == ("interrupted", [], 1)
+        result = await engine.run(agent, conversation=stopped.conversation)
+    assert outline(result.conversation.items) == ["user: go", "assistant: done"]
+
+
+async def test_but_steering_from_just_before_an_interrupt_starts_the_next_request(autojump_clock):
+    async with playing([nap], call("nap", seconds=99)) as live:
+        await trio.sleep(1)
+        await live.steer("instead")
+        live.interrupt()
+        assert ((await live.result()).text, trio.current_time()) == ("done", 1)
+
+
+async def run_the_tests(stop):
+    await trio.sleep(20)
+
+
+async def test_an_interrupt_cancels_a_stop_hook(autojump_clock):
+    async with playing([], agent={"hooks": {Stop: run_the_tests}}) as live:
+        await trio.sleep(1)
+        live.interrupt()
+        assert ((await live.result()).reason, trio.current_time()) == ("interrupted", 1)
+
+
+async def test_steering_is_accepted_while_a_stop_hook_runs(autojump_clock):
+    async with playing([], "first", agent={"hooks": {Stop: run_the_tests}}) as live:
+        await trio.sleep(1)
+        await live.steer("more")
+        assert trio.current_time() == 1
+        result = await live.result()
+    assert outline(result.conversation.items)[1:] == ["assistant: first", "user: more", "assistant: done"]

@@ -10,6 +10,7 @@ from terzetto import (
     UsageError,
     open_engine,
 )
+from terzetto.stores import MemoryStore
 from terzetto.testing import ScriptedModel, call
 from tests.engine.approvals.desk import Desk, clerk
 
@@ -83,3 +84,20 @@ async def test_a_secret_is_copied_and_a_short_one_is_refused():
         Conversation.from_json((await engine.run(clerk, "Go.")).conversation.to_json(), secret=SECRET)
     with pytest.raises(UsageError, match="16 bytes"):
         await open_engine(secret="hunter2").__aenter__()
+
+
+async def test_an_approval_is_no_good_for_a_new_conversation_under_a_deleted_id():
+    done, store = [], MemoryStore()
+    model = ScriptedModel(call("pay", to="ada"), call("pay", to="ada"), "Paid.")
+    async with open_engine(model, store=store, secret=SECRET) as engine:
+        [old] = (await engine.run(clerk, "Go.", conversation="c", context=done)).pending
+        await store.delete("c")
+        [new] = (await engine.run(clerk, "Go.", conversation="c", context=done)).pending
+        assert (new.id, new.arguments) == (old.id, old.arguments)
+        with pytest.raises(BadSignature):
+            await engine.send("c", answers=[old.approve()])
+        with pytest.raises(BadSignature):
+            await engine.run(clerk, conversation="c", answers=[old.approve()], context=done)
+        assert done == []
+        await engine.run(clerk, conversation="c", answers=[new.approve()], context=done)
+    assert done == [("ada", 10)]
