@@ -29,8 +29,9 @@ class Desk:
     def take(self, command: m.Command) -> None:
         try:
             self._receipts.append((command.receipt, self._obey(command.body)))
-        except Refused as refusal:
-            command.receipt.settle(refusal)
+        except Exception as error:
+            # Whatever is wrong with a command is its sender's to hear, who would otherwise wait for ever.
+            command.receipt.settle(error)
 
     def _obey(self, body: m.Deliver | m.SendToTask | m.CancelTask | m.Confirm) -> bool:
         seat, ledger = self._seat, self._seat.ledger

@@ -128,7 +128,7 @@ class TaskHandle:
 
     async def cancel(self, reason: str = "") -> bool:
         """False if the task is over."""
-        return await self._command(CancelTask(self._state.key, reason))
+        return await self._command(CancelTask(self._state.key, str(reason)))
 
     async def _command(self, body: SendToTask | CancelTask) -> bool:
         if self._state.outcome:

@@ -18,7 +18,7 @@ from .agent import Agent
 from .batch import Batch, InputT, MapOptions, Prompt, check_input, check_inputs, progress_bar
 from .conversation import Conversation
 from .execution import Execution, LiveOptions, RunOptions, as_json, check_options, prepare
-from .host import Host
+from .host import Host, check_provider
 from .inputs import Input, to_items
 from .item_keys import ItemKeys
 from .posting import Postbox, load
@@ -75,8 +75,10 @@ async def open_engine(
     """
     if not trio.lowlevel.in_trio_task():
         raise UsageError("this engine needs trio: on asyncio, use terzetto.aio.open_engine")
-    if provider is not None and not hasattr(provider, "connect"):
-        raise UsageError(f"{provider!r} is not a provider: pass one from terzetto.providers")
+    if provider is not None:
+        check_provider(provider)
+    if type(threads) is not int or threads < 1:
+        raise UsageError(f"threads must be an integer from 1 up, not {threads!r}")
     if store is not None and not hasattr(store, "commit"):
         raise UsageError(f"a {type(store).__name__} is not a store: pass one such as SQLiteStore(path)")
     if fleet is not None and not hasattr(fleet, "queue"):

@@ -22,7 +22,7 @@ from .host import Host
 from .inputs import Input, to_items
 from .protocol import acceptance, jsontext
 from .protocol.entries import Status
-from .protocol.errors import AnswerRefused, StoreError, TerzettoError, UsageError
+from .protocol.errors import AnswerRefused, InvalidArguments, StoreError, TerzettoError, UsageError
 from .protocol.events import Notice, Origin, RunEnded, RunStarted
 from .protocol.folding import fold
 from .protocol.ledger import Ledger
@@ -83,6 +83,8 @@ def check_options(options: Mapping[str, Any], kind: Any) -> None:
         raise UsageError(f"unknown option {', '.join(sorted(unknown))}; it takes {known}")
     if options.get("on_pending", "pause") not in ("pause", "wait"):
         raise UsageError(f'on_pending must be "pause" or "wait", not {options.get("on_pending")!r}')
+    if "replay" in options and not isinstance(options["replay"], Replay):
+        raise UsageError(f'replay must be a Replay, such as Replay(keep="unread"), not {options["replay"]!r}')
     if not isinstance(options.get("budget"), Budget | None):
         raise UsageError(f"budget must be a Budget, such as Budget(cost=2), not {options.get('budget')!r}")
 
@@ -264,6 +266,16 @@ class Execution:
         journals = {route: list(entries) for route, entries in self.tree.journals.items()}
         return Conversation(self.tree.id, journals, signer=self.tree.signer)
 
-    def result_so_far(self) -> Result[Any]:
-        reason = self.seat.ledger.stop_reason
+    def reply(self) -> Result[Any] | None:
+        """The answer just given, unless it is one that the model is asked to give again."""
+        ledger, parse = self.seat.ledger, self.seat.spec.parse_output
+        assert ledger.response
+        if not ledger.response.items:
+            return None
+        if parse and not ledger.is_cut_short:
+            try:
+                parse(ledger.response.text)
+            except InvalidArguments:
+                return None
+        reason = ledger.stop_reason
         return self._result("stopped" if reason else "complete", reason, self.conversation())

@@ -15,7 +15,7 @@ from .protocol.detection import Verdict
 from .protocol.detection.decisions import Decision
 from .protocol.detection.guard import Guard
 from .protocol.entries import Detected
-from .protocol.errors import ToolError
+from .protocol.errors import CallbackError, ToolError
 from .protocol.events import LoopDetected
 from .protocol.fingerprint import fingerprint
 from .protocol.options import must_be
@@ -56,7 +56,10 @@ class Guarding:
 
     def guard_at(self, place: Place) -> LoopGuard:
         if self not in place.memo:
-            place.memo[self] = self._source if isinstance(self._source, LoopGuard) else self._source()
+            try:
+                place.memo[self] = self._source if isinstance(self._source, LoopGuard) else self._source()
+            except Exception as error:
+                raise CallbackError(f"the function for loop_guard raised {type(error).__name__}") from error
         guard: LoopGuard = place.memo[self]
         return guard
 

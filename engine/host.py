@@ -22,7 +22,7 @@ from .protocol import routes
 from .protocol.errors import UsageError
 from .protocol.model import Model
 from .protocol.signatures import Signer
-from .protocol.spec import AgentSpec, Plan
+from .protocol.spec import AgentSpec
 from .protocol.usage import Budget
 from .providers import OpenRouter, Provider, Resources, hosts
 from .result import Result, result_of
@@ -30,6 +30,13 @@ from .result import Result, result_of
 if TYPE_CHECKING:
     from .fleet import Fleet
     from .telemetry.hub import Hub
+
+
+def check_provider(provider: Provider) -> Provider:
+    if not hasattr(provider, "connect"):
+        # Only its type, since a string in this place is likely to be an API key.
+        raise UsageError(f"a {type(provider).__name__} is not a provider: pass one from terzetto.providers")
+    return provider
 
 
 class Host:
@@ -76,10 +83,24 @@ class Host:
         spec = agent._blueprint.compile(provider, self._connect(provider), parent)
         if self._intercept:
             spec = self._intercept(spec)
-        if budget.cost is not None and not parent and isinstance(spec.plan, Plan):
-            for model in (spec.plan.settings.model, *spec.fallback):
-                require_price(spec.model, model)
+        if budget.cost is not None and not parent:
+            self._require_prices(spec, budget, set())
         return spec
+
+    def _require_prices(
+        self, spec: AgentSpec, budget: Budget, seen: set[tuple[Agent[Any], Provider]]
+    ) -> None:
+        """Raise before anything is spent, for every model of the tree that is known by now."""
+        agent = spec.source.agent
+        if (agent, spec.source.provider) in seen:
+            return
+        seen.add((agent, spec.source.provider))
+        for model in (agent.model, *spec.fallback):
+            if isinstance(model, str):
+                require_price(spec.model, model)
+        for tool in spec.tools.values():
+            if tool.child:
+                self._require_prices(self.compile(tool.child, budget, parent=spec), budget, seen)
 
     async def preload(self, agent: Agent[Any], provider: Provider | None) -> None:
         """Import what `compile` would otherwise stall the event loop for."""
@@ -93,7 +114,9 @@ class Host:
     ) -> Provider:
         if not isinstance(agent, Agent):
             raise UsageError(f"expected an Agent, not {agent!r}")
-        return provider or agent.provider or (parent.source.provider if parent else self._default_provider())
+        if provider := provider or agent.provider:
+            return check_provider(provider)
+        return parent.source.provider if parent else self._default_provider()
 
     def _default_provider(self) -> Provider:
         # Made on first use, so that an engine which only posts answers needs no key.

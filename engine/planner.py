@@ -66,7 +66,8 @@ class Planner:
         return self._plan(self.tools, self._fields)
 
     async def plan(self, place: Place) -> Plan:
-        plan = self._plan(self._collect() if self._has_sources else self.tools, await self._values(place))
+        tools = await consult("a source of tools", self._collect) if self._has_sources else self.tools
+        plan = self._plan(tools, await self._values(place))
         return await self._narrowing.narrow(plan, place) if self._narrowing.can_change else plan
 
     async def _values(self, place: Place) -> dict[str, Any]:
@@ -120,6 +121,9 @@ class Planner:
         choice = params.pop("tool_choice", None)
         if not (model and isinstance(model, str)):
             raise UsageError(f"the model of {self._agent.name} must be a name, not {model!r}")
+        if not isinstance(instructions, str | None):
+            kind = type(instructions).__name__
+            raise UsageError(f"the instructions of {self._agent.name} must be a string, not a {kind}")
         settings = Settings(
             model,
             instructions,

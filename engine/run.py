@@ -18,10 +18,12 @@ from .execution import Execution, as_json
 from .inputs import Input, to_items
 from .protocol import events as ev
 from .protocol import routes
+from .protocol.errors import UsageError
 from .protocol.items import Call, Item
 from .protocol.pending import Answer, Pending
 from .result import Result
 from .shapes import to_json
+from .stores.names import check_name
 from .views import ItemUpdate, View
 
 OutputT = TypeVar("OutputT", default=str)
@@ -59,8 +61,9 @@ class Run(Generic[OutputT]):
                 self._replied.set()
 
     def _on_reply(self) -> None:
-        self._tree.on_reply = None
-        self._reply = self._execution.result_so_far()
+        if (reply := self._execution.reply()) is None:
+            return
+        self._tree.on_reply, self._reply = None, reply
         if self._replied is not None:
             self._replied.set()
 
@@ -113,6 +116,8 @@ class Run(Generic[OutputT]):
 
     def events(self, *, after: int | None = None) -> View[ev.Event]:
         """Every event of the tree, or those after a sequence number. Raises `Lagged` rather than skip any."""
+        if after is not None and (type(after) is not int or after < 0):
+            raise UsageError(f"after must be an event's seq, which is an int, not {after!r:.80}")
         return self._view(lambda batch: batch, after)
 
     @asynccontextmanager
@@ -164,6 +169,8 @@ class Run(Generic[OutputT]):
         Raises:
             RunOver: It came too late, and was not added.
         """
+        if key is not None:
+            check_name(key, "a key")
         items = await screen(self._execution.seat, to_items(input)[0])
         await command(self._execution.seat.mailbox, Deliver(items, key=key and f"input:{key}"))
 

@@ -52,6 +52,8 @@ def new_id(key: str | None = None) -> str:
 def start_unstored(
     conversation: Conversation | str | None, opening: Opening, labels: Mapping[str, str], parent: str | None
 ) -> Start:
+    if opening.key is not None:
+        check_name(opening.key, "a key")
     if not isinstance(conversation, Conversation | None):
         raise UsageError("conversation must be a Conversation; to pass an id, open the engine with a store")
     if labels or parent:

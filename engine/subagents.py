@@ -87,9 +87,7 @@ def _subagent_tool(
 
 
 def _output_of(child: Result[Any]) -> Any:
-    response = child.response
-    has_answered = response and not response.calls and response.finish_reason == "stop"
-    if child.status == "complete" or has_answered:
+    if child._has_answer():
         return child.output
     said = f" Its last words: {child.text}" if child.text else ""
     raise ToolError(f"The subagent stopped before it finished ({child.reason}).{said}")
@@ -109,4 +107,5 @@ def prompted(
         "name": agent.name,
         "description": agent.description or f"Give the agent {agent.name} a task.",
     }
-    return _subagent_tool(assign, result, described | options, is_remote=is_remote)
+    made = _subagent_tool(assign, result, described | options, is_remote=is_remote)
+    return made if is_remote else made.with_spec(child=agent)

@@ -5,6 +5,7 @@ import trio
 
 from terzetto import (
     Agent,
+    Assignment,
     Budget,
     Conversation,
     Price,
@@ -13,6 +14,7 @@ from terzetto import (
     UsageError,
     open_engine,
     step_count_is,
+    subagent,
     tool,
 )
 from terzetto.testing import Reply, ScriptedModel, call
@@ -75,10 +77,21 @@ async def test_a_cost_budget_with_no_source_of_prices_raises_before_any_request(
         await run(ScriptedModel(), parent, budget=Budget(cost=1))
 
 
-async def test_so_does_a_subagent_with_no_price_before_its_own_first_request(autojump_clock):
+async def test_so_does_a_subagent_with_no_price_at_any_depth(autojump_clock):
+    model = family(2, prices={"parent": Price(input=1, output=1)})
+    with pytest.raises(UsageError, match="price of 'child'"):
+        await run(model, Agent("parent", tools=[parent.as_tool()]), budget=Budget(cost=1))
+    assert model.requests == []
+
+
+async def test_a_subagent_that_a_function_chooses_raises_before_its_own_first_request(autojump_clock):
+    @subagent(name="child")
+    def choose(prompt: str):
+        return Assignment(child, prompt)
+
     model = family(2, prices={"parent": Price(input=1, output=1)})
     with pytest.raises(UsageError, match="price of 'child'") as caught:
-        await run(model, parent, budget=Budget(cost=1))
+        await run(model, Agent("parent", tools=[choose]), budget=Budget(cost=1))
     assert (len(model.requests), caught.value.result.status) == (1, "failed")
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from terzetto import Agent, Budget, InvalidOutput, open_engine, step_count_is, tool
 from terzetto.testing import Reply, ScriptedModel, call
+from tests.playing import playing
 from tests.scenes import add
 
 LONG = ["12345678901234567.89", "1.000000000000000001", "19.90", "1e-400"]
@@ -68,3 +69,9 @@ async def test_nor_is_the_silence_of_a_run_with_no_budget():
 async def test_a_final_turn_is():
     result = await run(Agent("m", tools=[add], stop_when=step_count_is(1)), call("add", a=1, b=2), "Three.")
     assert (result.status, result.output) == ("stopped", "Three.")
+
+
+@pytest.mark.parametrize("rejected", ["three", Reply()], ids=["invalid", "empty"])
+async def test_a_reply_is_not_an_answer_that_is_asked_for_again(rejected):
+    async with playing([add], call("add", a=1, b=2), rejected, "3", agent={"output": int}) as live:
+        assert (await live.reply()).output == 3
