@@ -29,16 +29,39 @@ if TYPE_CHECKING:
 _SECONDS = click.FloatRange(0, min_open=True)
 
 
+class _InertFormatter(logging.Formatter):
+    """A tool's traceback can quote the model, so it too must reach the terminal as text."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return inert(super().format(record))
+
+
 @click.command()
 @click.argument("module")
 @click.option("--context", metavar="MODULE:NAME", help="A function of a RunInfo that makes ctx.context.")
-@click.option("--runs", type=click.IntRange(1), default=1000, show_default=True, help="The most at once.")
 @click.option(
-    "--grace", type=click.FloatRange(0), default=25.0, show_default=True, help="Seconds to finish bodies in."
+    "--runs", type=click.IntRange(1), default=1000, show_default=True, help="The most runs at once."
 )
-@click.option("--heartbeat", type=_SECONDS, default=2.0, show_default=True, help="Seconds between a run's.")
 @click.option(
-    "--lease", type=_SECONDS, default=DEFAULT_LEASE, show_default=True, help="The store's, in seconds."
+    "--grace",
+    type=click.FloatRange(0),
+    default=25.0,
+    show_default=True,
+    help="Seconds for a handover.",
+)
+@click.option(
+    "--heartbeat",
+    type=_SECONDS,
+    default=2.0,
+    show_default=True,
+    help="Seconds between a run's signs of life.",
+)
+@click.option(
+    "--lease",
+    type=_SECONDS,
+    default=DEFAULT_LEASE,
+    show_default=True,
+    help="Seconds until a dead worker's runs are free.",
 )
 @provider_options
 @fleet_options
@@ -51,7 +74,9 @@ async def worker(module: str, store: str, lease: float, **choices: Any) -> None:
     context = load(choices["context"]) if choices["context"] else None
     if not (context is None or callable(context)):
         raise click.UsageError(f"--context takes a function, and {choices['context']} is none.")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    log = logging.StreamHandler()
+    log.setFormatter(_InertFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(handlers=[log])
     kept = store_at(store, lease=lease)
     async with engine_on(kept, fleet, provider_from(choices)) as engine, open_background() as nursery:
         await nursery.start(partial(engine.fleet.serve, agents, context=context, **options))

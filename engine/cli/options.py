@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+import re
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
@@ -29,7 +30,7 @@ _VENDORS = {"openrouter": providers.OpenRouter, "openai": providers.OpenAI, "ant
 
 
 def in_trio(command: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
-    """Run an async command, which may return its exit status. Our errors become one line."""
+    """Run an async command, which may return its exit status. Our errors need no traceback."""
 
     @functools.wraps(command)
     def start(**arguments: Any) -> None:
@@ -39,7 +40,9 @@ def in_trio(command: Callable[..., Awaitable[int | None]]) -> Callable[..., None
         try:
             status = trio.run(functools.partial(command, **arguments))
         except TerzettoError as error:
-            raise click.ClickException(inert(str(error))) from None
+            raise click.ClickException(
+                inert("\n".join([str(error), *getattr(error, "__notes__", ())]))
+            ) from None
         sys.exit(status)
 
     return start
@@ -117,7 +120,7 @@ def store_option(command: F) -> F:
         "--store",
         envvar="TERZETTO_STORE",
         show_envvar=True,
-        metavar="PATH|DSN",
+        metavar="PATH|URL",
         default=lambda: str(Path(click.get_app_dir("terzetto"), "conversations.db")),
         help="A SQLite file, a postgresql:// URL or :memory:. By default a file in your settings folder.",
     )(command)
@@ -132,6 +135,7 @@ def engine_on(
 def store_at(place: str, **options: Any) -> Store:
     if place.startswith(("postgres://", "postgresql://")):
         return PostgresStore(place, **options)
-    if "://" in place:
+    # Taken for a path, `host=... password=...` would become the name of a new file.
+    if "://" in place or re.match(r"\s*\w+\s*=", place):
         raise click.UsageError("--store takes the path of a SQLite file, or a postgresql:// URL.")
     return MemoryStore() if place == ":memory:" else SQLiteStore(place, **options)

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import sys
 from contextlib import chdir
 from typing import Any
 
@@ -12,8 +11,8 @@ from attrs import evolve
 
 from ..protocol.errors import TerzettoError
 from ..protocol.store import Store
+from ..stores.labels import CLI_OPTIONS
 from .loading import load, load_agent
-from .memory import as_labels, recalled
 from .options import (
     budget_from,
     engine_on,
@@ -28,7 +27,6 @@ from .options import (
 from .questions import can_ask, describe
 from .screens import screen_for
 from .stored import next_command, summary_of
-from .text import decoded
 from .watching import EXIT_STATUS, watch
 
 _context_option = click.option(
@@ -51,7 +49,7 @@ async def run(prompt: str, plain: bool, store: str, **choices: Any) -> int:
     Otherwise the run pauses, and exits with status 3.
     """
     choices["folder"] = os.getcwd()
-    return await _run(store_at(store), secrets.token_hex(6), _typed(prompt), choices, plain=plain)
+    return await _run(store_at(store), secrets.token_hex(6), _prompt_text(prompt), choices, plain=plain)
 
 
 @click.command()
@@ -69,7 +67,7 @@ async def resume(id: str, prompt: str | None, plain: bool, store: str, **choices
     It runs in the folder and with the options that it was started with, unless you give others.
     """
     kept = store_at(store)
-    remembered = recalled((await summary_of(kept, id)).labels)
+    remembered = CLI_OPTIONS.read((await summary_of(kept, id)).labels)
     if choices["provider"] or choices["base_url"]:
         remembered |= dict.fromkeys(("provider", "base_url", "api"))
     if choices["agent"] or "folder" not in remembered:
@@ -81,7 +79,7 @@ async def resume(id: str, prompt: str | None, plain: bool, store: str, **choices
         raise click.UsageError(f"Its folder {choices['folder']!r} is gone: pass --agent to run it here.")
     # What was approved may name files relative to that folder.
     with chdir(choices["folder"]):
-        return await _run(kept, id, prompt and _typed(prompt), choices, plain=plain)
+        return await _run(kept, id, prompt and _prompt_text(prompt), choices, plain=plain)
 
 
 async def _run(store: Store, id: str, prompt: str | None, choices: dict[str, Any], *, plain: bool) -> int:
@@ -96,7 +94,7 @@ async def _run(store: Store, id: str, prompt: str | None, choices: dict[str, Any
                 prompt,
                 screen,
                 conversation=id,
-                labels=as_labels(choices),
+                labels=_as_labels(choices),
                 provider=provider_from(choices),
                 budget=budget_from(choices),
                 context=load(choices["context"]) if choices.get("context") else None,
@@ -115,8 +113,19 @@ async def _run(store: Store, id: str, prompt: str | None, choices: dict[str, Any
     return EXIT_STATUS[result.status]
 
 
-def _typed(prompt: str) -> str:
-    text = decoded(sys.stdin.buffer.read()) if prompt == "-" else prompt
+def _as_labels(choices: dict[str, Any]) -> dict[str, str]:
+    """So that a resume asks the same server under the same limits."""
+    kept = {name: value for name, value in choices.items() if value is not None}
+    if "base_url" in kept:
+        kept["base_url"] = kept["base_url"].partition("?")[0]  # A query can hold a key.
+    return CLI_OPTIONS.write(kept)
+
+
+def _prompt_text(prompt: str) -> str:
+    try:
+        text = click.open_file("-", encoding="utf-8-sig").read() if prompt == "-" else prompt
+    except UnicodeDecodeError:
+        raise click.UsageError("Standard input is not UTF-8 text.") from None
     if not text.strip():
         raise click.UsageError("The prompt is empty.")
     return text

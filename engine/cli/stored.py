@@ -13,8 +13,7 @@ from ..protocol.errors import UnknownConversation
 from ..protocol.items import Message
 from ..protocol.pending import Answer, Pending
 from ..protocol.store import Store, StoredStatus, Summary
-from ..stores import labels as spread
-from .memory import recalled
+from ..stores.labels import CLI_OPTIONS, FLEET_TERMS, without_ours
 from .options import engine_on, fleet_from, fleet_options, in_trio, store_at, store_option
 from .outline import Outline
 from .questions import describe, typed_value
@@ -169,7 +168,7 @@ async def _answer(
         summary = await summary_of(kept, id)
     for pending in chosen:
         click.echo(describe(pending, verb))
-    is_on_fleet = bool(spread.recalled(spread.FLEET, summary.labels))
+    is_on_fleet = bool(FLEET_TERMS.read(summary.labels))
     if summary.is_live or (is_on_fleet and fleet):
         click.echo("Its runner takes it from here.", err=True)
     elif is_on_fleet:
@@ -201,6 +200,6 @@ def _status(summary: Summary) -> str:
 
 
 def _about(summary: Summary) -> str:
-    labels = [f"{name}={value}" for name, value in spread.without_ours(summary.labels).items()]
-    ours = spread.recalled(spread.FLEET, summary.labels) | recalled(summary.labels)
+    labels = [f"{name}={value}" for name, value in without_ours(summary.labels).items()]
+    ours = FLEET_TERMS.read(summary.labels) | CLI_OPTIONS.read(summary.labels)
     return one_line(" ".join([ours.get("agent", ""), *labels]))

@@ -1,6 +1,5 @@
 """Text from models, tools and stores, made unable to act on a terminal."""
 
-import json
 import re
 
 from ..protocol import jsontext
@@ -11,11 +10,6 @@ from ..protocol.usage import Usage
 _ACTIVE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
 )
-
-
-def decoded(data: bytes) -> str:
-    """Text in any of the encodings of Unicode, with any line ends."""
-    return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data), "replace"))
 
 
 def inert(text: str) -> str:

@@ -10,10 +10,10 @@ from attrs import frozen
 
 from ..agent import Agent
 from ..hooks.chain import TOOL_GUARDS
-from ..protocol.errors import FleetError
+from ..protocol.errors import FleetError, InvalidJournal
 from ..protocol.hooks import PermissionRequest
 from ..protocol.usage import Budget
-from ..stores import labels as spread
+from ..stores.labels import FLEET_TERMS
 
 # The agents above a subagent, from the root down. A worker has None for one that it does not serve.
 Ancestors: TypeAlias = Sequence[tuple[str, Agent[Any] | None]]
@@ -49,12 +49,17 @@ class Terms:
     above: Above | None = None
 
     def as_labels(self) -> dict[str, str]:
-        return spread.as_labels(spread.FLEET, msgspec.to_builtins(self))
+        return FLEET_TERMS.write(msgspec.to_builtins(self))
 
     @classmethod
     def read(cls, labels: Mapping[str, str]) -> Terms | None:
-        found = spread.recalled(spread.FLEET, labels)
-        return msgspec.convert(found, cls) if found else None
+        found = FLEET_TERMS.read(labels)
+        try:
+            return msgspec.convert(found, cls) if found else None
+        except msgspec.ValidationError as error:
+            raise InvalidJournal(
+                f"the labels {FLEET_TERMS.prefix}* of a conversation are damaged: {error}"
+            ) from None
 
     def check_guards(self, ancestors: Ancestors, agent: Agent[Any]) -> None:
         """A worker may be stricter than the sender, but never more lenient."""

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TypedDict
 
 from ...protocol.errors import ToolError
-from ..text import decoded
 
 MAX_FILE_BYTES = 2 * 2**20
 PAGE_CHARS = 16_000
@@ -46,15 +45,14 @@ class Folder:
             path: As the list of files has it.
         """
         try:
-            with self._checked(path).open("rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
+            file = self._checked(path)
+            if file.stat().st_size > MAX_FILE_BYTES:
+                raise ToolError(f"larger than {MAX_FILE_BYTES >> 20} MiB")
+            text = file.read_text("utf-8-sig")
+        except UnicodeDecodeError:
+            raise ToolError("not UTF-8 text") from None
         except (OSError, ValueError, RuntimeError) as error:  # A loop of links is a RuntimeError before 3.13.
             raise ToolError(getattr(error, "strerror", None) or "no such file") from None
-        if len(data) > MAX_FILE_BYTES:
-            raise ToolError(f"larger than {MAX_FILE_BYTES >> 20} MiB")
-        text = decoded(data)
-        if text.count("\0") > max(1, len(text) / 100) or text.count("\ufffd") > len(text) / 4:
-            raise ToolError("not text in UTF-8, UTF-16 or UTF-32")
         pages = max(-(-len(text) // PAGE_CHARS), 1)
         if not 1 <= page <= pages:
             raise ToolError(f"the pages run from 1 to {pages}")

@@ -110,7 +110,6 @@ def _as_reader(prompt: str, results: list[tuple[JsonObject, JsonObject]]) -> str
         "lines": len(lines),
         "words": len(text.split()),
         "opening": one_line(next(filter(_WORD.search, lines), "").strip("#/*\"'= \t"), 60),
-        "unreadable": text.count("\ufffd"),
         "score": [hits[0][0] if hits else 0, len(hits)],
         "quotes": [f"{number}: {_quote(line, keywords)}" for _, number, line in hits[:_MOST_QUOTED]],
     }
@@ -135,10 +134,6 @@ def _as_lead(question: str, results: list[tuple[JsonObject, JsonObject]]) -> str
         _mentions(keywords, read) if keywords else _overview(read),
         _listed(
             "Not read:", [f"{path}: {each['error']}" for path, each in reports.items() if path not in read]
-        ),
-        _listed(
-            "Not all UTF-8, so some letters were unreadable:",
-            [path for path, report in read.items() if report["unreadable"]],
         ),
         "The folder has more files. Raise --max-files to read them." if listing["has_more"] else "",
     ]

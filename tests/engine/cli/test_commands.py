@@ -18,7 +18,7 @@ def pendings_in(text):
 
 def test_a_piped_run_prints_only_its_answer_and_can_be_continued(terzetto):
     first = terzetto(
-        "run", "shop.py:greeter", "-", "--context", "shop:customer", input="hi\r\n".encode("utf-16")
+        "run", "shop.py:greeter", "-", "--context", "shop:customer", input="hi\r\n".encode("utf-8-sig")
     )
     assert (first.exit_code, first.stdout) == (0, "Hello, Ada.\n")
     assert 'greeter > greet item="hi"  done' in first.stderr
@@ -87,6 +87,15 @@ def test_a_failed_run_is_resumed_on_the_same_server_and_no_text_is_doubled(terze
     assert {(request.api, request.body["model"]) for request in server.requests} == {("messages", "x" * 300)}
 
 
+def test_a_wrong_address_is_named(terzetto, serve):
+    server = serve([HttpError(404)])
+    assert f"went to {server.url}" in terzetto("run", "shop:clerk", "tea", "--base-url", server.url).stderr
+
+
+def test_a_prompt_that_is_not_utf_8_is_refused(terzetto):
+    assert "not UTF-8" in terzetto("run", "shop:greeter", "-", input="hi".encode("utf-16")).stderr
+
+
 def test_a_key_in_the_servers_url_is_not_stored(terzetto, serve, tmp_path):
     terzetto("run", "shop:clerk", "tea", "--base-url", f"{serve(['Hi']).url}?key=hush")
     assert "shop:clerk" in terzetto("list").stdout
@@ -122,6 +131,7 @@ def test_no_command_lets_a_models_or_a_tools_text_act_on_the_terminal(terzetto, 
         (["run", "shop:boss", "hi", "--provider", "openai"], "OPENAI_API_KEY"),
         (["run", "shop:boss", "hi", "--store", "shop.py"], "not a database"),
         (["list", "--store", "mysql://host"], "SQLite file"),
+        (["list", "--store", "host=db password=hush"], "postgresql:// URL"),
         (["list", "--label", "team"], "NAME=VALUE"),
         *(([command, "typo"], "typo") for command in ("show", "approve", "reject", "resume", "delete")),
     ],

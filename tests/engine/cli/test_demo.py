@@ -22,7 +22,7 @@ def test_the_answer_is_computed_from_the_files_and_names_them(terzetto, tmp_path
     assert "3 agents" in result.stderr
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     (tmp_path / "note.txt").write_text(NOTE, encoding, newline=newline)
@@ -39,15 +39,16 @@ def test_a_question_is_answered_with_the_lines_that_mention_its_words(terzetto, 
 
 def test_what_could_not_be_read_is_named_with_the_reason(terzetto, tmp_path):
     (tmp_path / "old.txt").write_text(NOTE, "cp1252")
+    (tmp_path / "wide.txt").write_text(NOTE, "utf-16")
     (tmp_path / "photo.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
     (tmp_path / "huge.log").write_bytes(b"x" * (MAX_FILE_BYTES + 1))
     (tmp_path / "empty").touch()
     (tmp_path / "export.txt").write_text("A stray null\0 is no reason")
     os.mkfifo(tmp_path / "pipe")
     answer = terzetto("demo").stdout
-    assert "I read 3 files" in answer
-    assert "huge.log: larger than 2 MiB\n  photo.png: not text" in answer
-    assert "unreadable:\n  old.txt" in answer
+    assert "I read 2 files" in answer
+    assert "huge.log: larger than 2 MiB" in answer
+    assert all(f"{name}: not UTF-8 text" in answer for name in ("old.txt", "photo.png", "wide.txt"))
 
 
 def test_a_word_is_found_however_it_is_composed_and_is_quoted_where_it_stands(terzetto, tmp_path):

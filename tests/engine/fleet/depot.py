@@ -85,7 +85,13 @@ async def where(ctx: Context[Effects]) -> str:
     return f"{ctx.conversation_id} {ctx.idempotency_key} {'/'.join(ctx.path)}"
 
 
-TOOLS = [note, hold, pay, ask, where]
+@tool
+async def fumble(text: str) -> str:
+    """Raise an error that quotes the model."""
+    raise LookupError(text)
+
+
+TOOLS = [note, hold, pay, ask, where, fumble]
 
 packer = Agent("m", name="packer", tools=TOOLS, provider=MODEL)
 remote_packer = packer.as_tool(remote=True, lifecycle="sync")

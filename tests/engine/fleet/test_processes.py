@@ -118,3 +118,13 @@ async def test_a_budget_stays_exact_when_the_parent_is_killed_with_loans_outstan
 
     assert (result.status, result.reason, result.usage.requests) == ("stopped", "budget_requests", 40)
     assert site.done("hold") == ["0", "1", "2", "3"]
+
+
+async def test_a_models_text_cannot_act_on_a_workers_terminal(site):
+    await site.start_workers(1)
+    async with site.engine() as engine:
+        await engine.fleet.run(boss, plan([step("fumble", text="\x1b[2J")]), labels=site.labels)
+
+    log = (site.folder / "worker0.log").read_text()
+    assert "LookupError: \\x1b[2J" in log
+    assert "\x1b" not in log
