@@ -17,8 +17,7 @@ from ..http import DirectBody
 _LINGER = 0.25
 _LINGER_READS = 64
 _MOST_UNPACKED = 2**20
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_COMPRESSIONS = {b"gzip", b"x-gzip", b"deflate"}
+_GZIP = 16 + zlib.MAX_WBITS
 
 
 class Body(Protocol):
@@ -41,8 +40,8 @@ def open_body(response: httpx.Response, stall_timeout: float | None) -> Body:
     else:
         body = _StockBody(response, response.aiter_raw(), stall_timeout or inf)
     for name, value in response.headers.raw:
-        if name.lower() == b"content-encoding" and value.lower() in _COMPRESSIONS:
-            return _UnpackedBody(body)
+        if name.lower() == b"content-encoding" and value.lower() == b"gzip":
+            return _GzipBody(body)
     return body
 
 
@@ -82,12 +81,12 @@ class _StockBody:
                 await self._response.aclose()
 
 
-class _UnpackedBody:
-    """httpx would unpack a read to any size, and abandon its generators when the data is bad."""
+class _GzipBody:
+    """Unpacks the one encoding that requests ask for. httpx would do it with no limit on the size."""
 
     def __init__(self, packed: Body) -> None:
         self._packed = packed
-        self._zlib = zlib.decompressobj(_GZIP_OR_ZLIB)
+        self._zlib = zlib.decompressobj(_GZIP)
         self.expect_end = packed.expect_end
         self.aclose = packed.aclose
 
@@ -96,15 +95,8 @@ class _UnpackedBody:
 
     async def __anext__(self) -> bytes:
         await trio.lowlevel.checkpoint()
-        data = self._unpack(self._zlib.unconsumed_tail)
-        while not data:
-            if self._zlib.eof:
-                raise StopAsyncIteration
-            data = self._unpack(await anext(self._packed))
-        return data
-
-    def _unpack(self, data: bytes) -> bytes:
+        packed = self._zlib.unconsumed_tail or await anext(self._packed)
         try:
-            return b"" if self._zlib.eof else self._zlib.decompress(data, _MOST_UNPACKED)
+            return self._zlib.decompress(packed, _MOST_UNPACKED)
         except zlib.error as error:
             raise httpx.DecodingError(f"the response cannot be unpacked: {error}") from None
