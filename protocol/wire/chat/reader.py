@@ -128,7 +128,13 @@ class ChatReader(Reader):
                             self._take_parts(text)
                     if delta.tool_calls:
                         self._take_calls(delta.tool_calls)
-                    if delta.refusal or delta.annotations or delta.images or delta.extra_content:
+                    if (
+                        delta.refusal
+                        or delta.annotations
+                        or delta.images
+                        or delta.extra_content
+                        or delta.thought_signature
+                    ):
                         self._take_others(delta)
                 if choice.finish_reason or choice.error:
                     self._take_finish(choice)
@@ -152,9 +158,8 @@ class ChatReader(Reader):
         if self._details:
             message["reasoning_details"] = self._details.joined()
         if self._details or self._others or any(call.extra for call in self._calls):
-            jsontext.decode(
-                jsontext.encode((message, [call.extra for call in self._calls]))
-            )  # Limits the depth.
+            # The typed decoder put no limit on nesting, and this one raises past it.
+            jsontext.copy((message, [call.extra for call in self._calls]))
         thoughts = "".join(self._thoughts)
         items: list[Item] = []
         if self._thoughts_field == "content":

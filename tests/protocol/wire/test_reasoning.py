@@ -95,3 +95,8 @@ def test_reasoning_that_led_to_nothing_is_not_sent():
     _, response = read("responses", sse(completed(THOUGHT)))
     items = [*response.items, Message("user", "Go on")]
     assert [item["type"] for item in sent("responses", items, Dialect(openai=True))["input"]] == ["message"]
+
+
+def test_a_streamed_thought_signature_stays_on_its_message():
+    _, response = read("chat", sse(chunk(content="Hi", thought_signature="S"), chunk("stop")))
+    assert sent("chat", response.items)["messages"][0]["thought_signature"] == "S"
