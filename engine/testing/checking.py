@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
@@ -27,6 +26,7 @@ from .virtual import collection_put_off
 Invariant: TypeAlias = Callable[[Trace[ContextT]], object]
 
 DEFAULT_EXAMPLES = 500
+_NARROWER_EXAMPLES = 200
 
 
 def check(
@@ -63,16 +63,9 @@ def check(
     if scenario:
         _outside_trio(lambda: search.replay(scenario))
     else:
-        effort = examples or session.examples or DEFAULT_EXAMPLES, session.seed if seed is None else seed
-        _outside_trio(lambda: search.run(*effort))
-        # Shrinking cannot merge calls, such as three amounts that two could make up. A narrower search can.
-        while search.failure and (width := _width(search.failure[0])) > 2:
-            explore = evolve(options.get("explore", Explore()), parallel=width - 1)
-            narrower = _Search(Simulation(agent, **options | {"explore": explore}), invariants, Report(""))
-            _outside_trio(functools.partial(narrower.run, *effort))
-            if not narrower.failure or len(narrower.failure[0].bodies) >= len(search.failure[0].bodies):
-                break
-            search.failure = narrower.failure
+        seed = session.seed if seed is None else seed
+        _outside_trio(lambda: search.run(examples or session.examples or DEFAULT_EXAMPLES, seed))
+        _outside_trio(lambda: _narrow_down(search, agent, options, seed))
     search.report.seconds = time.perf_counter() - began
     if search.failure:
         trace, error = search.failure
@@ -90,8 +83,18 @@ def check(
     return report
 
 
-def _width(trace: Trace) -> int:
-    return max((len(it.response.calls) for it in trace.requests if it.response), default=0)
+def _narrow_down(search: _Search, agent: Agent[Any], options: Options, seed: int | None) -> None:
+    """Shrinking cannot merge calls, such as three amounts that two could make up. A narrower search can."""
+    while search.failure and (count := len(search.failure[0].bodies)) > 2:
+        widths = [len(it.response.calls) for it in search.failure[0].requests if it.response]
+        rounds, width = sum(map(bool, widths)), max(widths)
+        limits = (rounds - 1, width) if rounds > 1 else (1, width - 1)
+        explore = evolve(options.get("explore", Explore()), replies=limits[0], parallel=max(limits[1], 1))
+        narrower = _Search(Simulation(agent, **options | {"explore": explore}), search.invariants, Report(""))
+        narrower.run(_NARROWER_EXAMPLES, seed)
+        if not narrower.failure or len(narrower.failure[0].bodies) >= count:
+            return
+        search.failure = narrower.failure
 
 
 def _outside_trio(work: Callable[[], None]) -> None:
@@ -111,7 +114,7 @@ class _Search:
         self.simulation = simulation
         self.report = report
         self.failure: tuple[Trace, BaseException] | None = None
-        self._invariants = invariants
+        self.invariants = invariants
 
     def run(self, examples: int, seed: int | None) -> None:
         @hypothesis.settings(
@@ -146,7 +149,7 @@ class _Search:
         try:
             raise_what_user_code_did(trace)
             verify(trace)
-            for invariant in self._invariants:
+            for invariant in self.invariants:
                 _assert(invariant, trace)
         except (hypothesis.errors.HypothesisException, UsageError):
             raise
