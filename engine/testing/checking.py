@@ -26,7 +26,6 @@ from .virtual import collection_put_off
 Invariant: TypeAlias = Callable[[Trace[ContextT]], object]
 
 DEFAULT_EXAMPLES = 500
-_NARROWER_EXAMPLES = 200
 
 
 def check(
@@ -91,7 +90,7 @@ def _narrow_down(search: _Search, agent: Agent[Any], options: Options, seed: int
         limits = (rounds - 1, width) if rounds > 1 else (1, width - 1)
         explore = evolve(options.get("explore", Explore()), replies=limits[0], parallel=max(limits[1], 1))
         narrower = _Search(Simulation(agent, **options | {"explore": explore}), search.invariants, Report(""))
-        narrower.run(_NARROWER_EXAMPLES, seed)
+        narrower.run(DEFAULT_EXAMPLES, seed)
         if not narrower.failure or len(narrower.failure[0].bodies) >= count:
             return
         search.failure = narrower.failure

@@ -60,8 +60,8 @@ def _ill_typed(invoke: Invoke) -> Invoke:
     return evolve(invoke, arguments={name: [[1.5]] for name in invoke.arguments or ["unknown"]})
 
 
-def _repeated(reply: Respond) -> Respond:
-    return evolve(reply, calls=[*reply.calls, *reply.calls[-1:]])
+def _repeated(most: int, reply: Respond) -> Respond:
+    return evolve(reply, calls=[*reply.calls, *reply.calls[-1:]][-most:])
 
 
 def _under_one_id(reply: Respond) -> Respond:
@@ -128,7 +128,7 @@ class Strategies:
 
     def _make_replies(self, invokes: tuple[Strategy, ...], answers: Strategy | None) -> Strategy:
         explore = self._explore
-        twists = [_with(calls=[]), _with(text="Let me see."), _repeated]
+        twists = [_with(calls=[]), _with(text="Let me see."), functools.partial(_repeated, explore.parallel)]
         if explore.delays:
             twists += [_with(seconds=seconds) for seconds in _SECONDS[1:3]]
         if explore.faults:

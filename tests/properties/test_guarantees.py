@@ -1,7 +1,7 @@
 """One property for each guarantee, each over the trees and the events most likely to break it."""
 
 from attrs import evolve
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from terzetto import Budget
@@ -101,7 +101,6 @@ def test_observed_or_not_the_outcome_is_the_same(data, levels, budget):
     made = simulation(levels, budget, explore=Explore(parallel=1, acts=()))
     scenario = evolve(data.draw(made.strategies.scenarios), waits=False, observed=True)
     seen = made.play(scenario, data)
-    assume(all(len(reply.calls) < 2 for reply in seen.scenario.replies.get("root", ())))
     unseen = made.play(evolve(seen.scenario, observed=False))
     judge(unseen, levels)
     assert unseen.timeline() == seen.timeline()
