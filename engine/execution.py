@@ -171,6 +171,7 @@ class Execution:
         if host.telemetry and not start.is_over:
             host.telemetry.watch(self.tree, host.broadcaster)
         self.seat = Seat(self.tree, spec, Origin(graft.path) if graft else ROOT, ledger=ledger)
+        self.seat.mailbox.is_open = not start.is_over  # No loop will come to read it.
         if ledger.awaited or self._opening.answers:
             check_children(self.tree, ledger)
             self._check_answers()
@@ -228,7 +229,6 @@ class Execution:
         """For a key whose run is over. Nothing runs."""
         seat, ended = self.seat, self.seat.ledger.ended
         assert ended
-        seat.mailbox.is_open = False
         usage = seat.ledger.usage - self._usage_before
         seat.publish(RunStarted(seat.spec.name, seat.session), RunEnded(ended.status, ended.reason, usage))
 

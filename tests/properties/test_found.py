@@ -57,3 +57,10 @@ def test_a_body_that_fails_just_as_it_is_cancelled_does_not_fail_the_run(deed):
     assert trace.runs[0].error is None
     assert [group.exceptions[0].args for group in trace.errors] == [("The cleanup failed.",)]
     verify(trace)
+
+
+def test_a_message_to_a_run_that_only_repeats_its_result_is_refused():
+    trace = play((Level(),), Scenario(acts=[Act("crash", after=5, ticks=1), Act("steer", after=3)]))
+
+    assert [delivery.accepted for delivery in trace.deliveries] == [False]
+    assert (trace.result.status, len(trace.requests)) == ("complete", 1)
