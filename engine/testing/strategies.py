@@ -128,7 +128,8 @@ class Strategies:
 
     def _make_replies(self, invokes: tuple[Strategy, ...], answers: Strategy | None) -> Strategy:
         explore = self._explore
-        twists = [_with(calls=[]), _with(text="Let me see."), functools.partial(_repeated, explore.parallel)]
+        twists = [_with(calls=[]), _with(text="Let me see.")]
+        twists.append(functools.partial(_repeated, explore.parallel))
         if explore.delays:
             twists += [_with(seconds=seconds) for seconds in _SECONDS[1:3]]
         if explore.faults:
