@@ -71,6 +71,8 @@ class RunEnded(Event):
 
 @frozen
 class InputAccepted(Event):
+    """Input or steering was journaled. It enters the history with the next request."""
+
     items: tuple[Item, ...]
 
 
@@ -120,12 +122,16 @@ class TextDelta(Event):
 
 @frozen
 class ReasoningDelta(Event):
+    """A piece of the model's visible thinking."""
+
     text: str
     index: int = 0
 
 
 @frozen
 class ArgumentsStarted(Event):
+    """The model has begun to write a call. The deltas with its `index` belong to it."""
+
     call_id: str
     tool: str
     index: int = 0
@@ -133,6 +139,8 @@ class ArgumentsStarted(Event):
 
 @frozen
 class ArgumentsDelta(Event):
+    """A piece of a call's arguments, as raw JSON text."""
+
     text: str
     index: int = 0
 
@@ -200,6 +208,8 @@ class TaskStarted(Event):
 
 @frozen
 class TaskSettled(Event):
+    """A task has ended. Its result goes to the model before a later request."""
+
     key: str
     call: Call
     task_id: str
@@ -232,11 +242,15 @@ class StateUpdated(Event):
 
 @frozen
 class LoopDetected(Event):
+    """Loop detection has reached a verdict."""
+
     verdict: Verdict
 
 
 @frozen
 class HistoryCompacted(Event):
+    """From now on, requests send `items` in place of their first `replaced` items."""
+
     replaced: int
     items: tuple[Item, ...]
 
