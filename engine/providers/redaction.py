@@ -11,17 +11,22 @@ from ..protocol.errors import ProviderError
 MASK = "[redacted]"
 # Anything shorter is a stand-in such as "ollama", which an answer may well contain.
 SHORTEST_REAL_KEY = 20
+_SHORTEST_MASKED = 4
 _NAMES_A_SECRET = re.compile("auth|key|token|secret|cookie|passw|sig", re.IGNORECASE)
+
+
+def credentials_in(url: str, headers: Mapping[str, str]) -> list[str]:
+    """Without a scheme such as `Bearer`, and the longest first, as one may contain another."""
+    fields = [*headers.items(), *parse_qsl(urlsplit(url).query)]
+    values = {re.sub(r"^[\w-]+ +", "", value) for name, value in fields if _NAMES_A_SECRET.search(name)}
+    return sorted(values, key=len, reverse=True)
 
 
 class Secrets:
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
-        fields = [*headers.items(), *parse_qsl(urlsplit(url).query)]
-        values = {
-            re.sub(r"^(Bearer|Basic) +", "", value) for name, value in fields if _NAMES_A_SECRET.search(name)
-        }
+        values = credentials_in(url, headers)
         self.credentials = frozenset(values)
-        self._all = sorted((value for value in values if len(value) >= 4), key=len, reverse=True)
+        self._all = [value for value in values if len(value) >= _SHORTEST_MASKED]
         self._real = [value.encode() for value in self._all if len(value) >= SHORTEST_REAL_KEY]
 
     def mask(self, data: bytes) -> bytes:

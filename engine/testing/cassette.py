@@ -10,9 +10,9 @@ import httpx
 
 from ..protocol import jsontext
 from ..protocol.jsontext import JsonObject
+from ..providers.redaction import MASK, credentials_in
 
 _KEPT_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
-_SECRET_NAMES = ("auth", "key", "token", "secret", "cookie")
 # Shorter values are placeholders, and replacing them would damage the text around.
 _SHORTEST_SECRET = 8
 # These name a conversation, whose id is new in every run.
@@ -44,7 +44,9 @@ class Cassette(httpx.AsyncBaseTransport):
         self._unplayed: list[JsonObject] = [json.loads(line) for line in lines if line.strip()]
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        secrets = _secrets_in(request)
+        secrets = [
+            it for it in credentials_in(str(request.url), request.headers) if len(it) >= _SHORTEST_SECRET
+        ]
         text = _without(secrets, (await request.aread()).decode())
         body = {name: value for name, value in json.loads(text or "{}").items() if name not in _VOLATILE}
         asked = {"method": request.method, "path": request.url.path, "body": body}
@@ -89,13 +91,7 @@ class Cassette(httpx.AsyncBaseTransport):
             await self._transport.aclose()
 
 
-def _secrets_in(request: httpx.Request) -> list[str]:
-    named = [*request.headers.items(), *request.url.params.multi_items()]
-    values = [value for name, value in named if any(word in name.lower() for word in _SECRET_NAMES)]
-    return [secret for value in values if len(secret := value.rpartition(" ")[2]) >= _SHORTEST_SECRET]
-
-
 def _without(secrets: list[str], text: str) -> str:
     for secret in secrets:
-        text = text.replace(secret, "[redacted]")
+        text = text.replace(secret, MASK)
     return text

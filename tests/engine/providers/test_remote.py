@@ -235,3 +235,9 @@ async def test_a_wrong_environment_is_named_and_not_retried(variable, value, wor
     error = await failure_of(Compatible(closed_port_url().replace("http", "https")))
     assert words in str(error)
     assert not error.retryable
+
+
+async def test_a_key_under_any_scheme_is_kept_out_of_errors():
+    async with serve(answering(*ECHOES["body"])) as server:
+        error = await failure_of(Compatible(server.url, headers={"authorization": f"Api-Key {KEY}"}))
+    assert KEY not in str(error)

@@ -30,3 +30,11 @@ async def test_a_request_that_was_not_recorded_says_how_it_differs(tmp_path):
         await ask(Cassette(tmp_path / "c", record=True), server.url, ["a"])
     with pytest.raises(AssertionError, match="next recorded one in: input"):
         await ask(Cassette(tmp_path / "c"), server.url, ["changed"])
+
+
+async def test_any_credential_that_a_provider_would_hide_is_kept_out_of_a_recording(tmp_path):
+    echo = httpx.MockTransport(lambda request: httpx.Response(401, text=f"{KEY}1 {KEY}2 {KEY}3"))
+    headers = {"x-password": f"{KEY}1", "authorization": f"Token {KEY}2"}
+    async with httpx.AsyncClient(transport=Cassette(tmp_path / "c", record=True, transport=echo)) as client:
+        await client.post(f"http://127.0.0.1/v1?sig={KEY}3", headers=headers)
+    assert KEY not in (tmp_path / "c").read_text()
