@@ -49,9 +49,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 def _is_ours(value: object) -> bool:
-    if inspect.ismodule(value):
-        return value.__name__.partition(".")[0] == "terzetto"
-    return (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__.startswith("terzetto.")
+    if inspect.isclass(value) or inspect.isfunction(value):
+        value = inspect.getmodule(value)
+    return inspect.ismodule(value) and value.__name__.partition(".")[0] == "terzetto"
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

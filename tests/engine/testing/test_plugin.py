@@ -18,6 +18,12 @@ def test_a_check():
     check(Agent("m", name="pinger", tools=[ping]))
 """
 
+UNRELATED = """
+generated = eval("lambda: None", {})  # It belongs to no module.
+
+async def test_on_some_other_loop(): ...
+"""
+
 RECORDED = """
 import httpx
 from terzetto import Agent, open_engine
@@ -39,7 +45,7 @@ def pytest_in(folder, *arguments):
 
 def test_async_tests_run_on_trio_and_checks_are_summed_up(tmp_path):
     (tmp_path / "test_mine.py").write_text(CHECKS)
-    (tmp_path / "test_unrelated.py").write_text("async def test_on_some_other_loop(): ...")
+    (tmp_path / "test_unrelated.py").write_text(UNRELATED)
     printed = pytest_in(tmp_path, "--terzetto-examples=7", "--terzetto-seed=1")
 
     assert "1 failed, 2 passed" in printed
