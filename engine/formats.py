@@ -13,7 +13,7 @@ from .protocol.items import Api, Item
 from .protocol.jsontext import Json, JsonObject
 from .protocol.model import Response
 from .protocol.wire import CODECS, replies
-from .protocol.wire.shapes import MISSHAPEN, mapping
+from .protocol.wire.checks import MISSHAPEN, mapping
 from .protocol.wire.target import Target
 
 __all__ = [

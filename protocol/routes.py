@@ -46,6 +46,11 @@ def call_order(name: str) -> list[str]:
     return [step.rjust(12, "0") for step in re.split(r"[-._]", name.rpartition(":")[2])]
 
 
+def is_nested(route: str) -> bool:
+    """Whether a child of `ctx.run` lies on the way."""
+    return "_" in route
+
+
 def call_of(child_key: str) -> str:
     return child_key.partition("_")[0]
 

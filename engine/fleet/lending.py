@@ -24,7 +24,7 @@ from ..protocol.usage import NO_USAGE, Budget, Price, Usage
 _LIMITS = ("requests", "tool_calls", "tokens", "cost")
 _ONE_CALL = Budget(tool_calls=1)
 _FEWEST_SHARES = 8
-_DUST = 1e-9  # Dollars, so that no rounding leaves a loan short of the need that it was made for.
+_ROUNDING_MARGIN = 1e-9  # Dollars, so that no loan falls short of the need that it was made for.
 
 
 def emptied(budget: Budget) -> Budget:
@@ -113,7 +113,10 @@ class Lender(Spend):
             else:
                 await self._find_more(Exhausted(short[0]), need)
         shares = max(2 * len(self._loans), _FEWEST_SHARES)
-        least = {name: amount + _DUST if name == "cost" else max(amount, 1) for name, amount in wish.items()}
+        least = {
+            name: amount + _ROUNDING_MARGIN if name == "cost" else max(amount, 1)
+            for name, amount in wish.items()
+        }
         loan = _budget({name: max(least.get(name, 0), left / shares) for name, left in free.items()})
         self.count_loan(borrower, loan)
         return loan

@@ -21,8 +21,8 @@ from .workflow import ConversationWorkflow, Wake
 
 T = TypeVar("T")
 
-_PATIENCE = 20.0
-_AFTER_A_BREAK = 0.5
+_RPC_TIMEOUT = 20.0
+_RECONNECT_DELAY = 0.5
 _CALLS_AT_ONCE = 32  # So that a wide fan-out queues here, where no timeout runs.
 _REFUSALS = (
     RPCStatusCode.INVALID_ARGUMENT,
@@ -44,7 +44,7 @@ async def open_link(address: str, options: Mapping[str, Any], lease: float) -> A
     thread.start()
     try:
         try:
-            connecting = asyncio.wait_for(Client.connect(address, **options), _PATIENCE)
+            connecting = asyncio.wait_for(Client.connect(address, **options), _RPC_TIMEOUT)
             client = await run_on_asyncio(loop, connecting)
         except (RuntimeError, ValueError, TimeoutError) as error:
             raise FleetUnreachable(f"no Temporal server answers at {address}") from error
@@ -84,7 +84,7 @@ class Link:
                         id=_workflow_id(queue, id),
                         task_queue=queue,
                         start_signal="wake",
-                        rpc_timeout=timedelta(seconds=_PATIENCE),
+                        rpc_timeout=timedelta(seconds=_RPC_TIMEOUT),
                     )
                 )
 
@@ -101,7 +101,7 @@ class Link:
 
     async def cancel(self, queue: str, id: str) -> None:
         """Returns once the conversation has stopped, however that came about."""
-        cancel = partial(self._handle(queue, id).cancel, rpc_timeout=timedelta(seconds=_PATIENCE))
+        cancel = partial(self._handle(queue, id).cancel, rpc_timeout=timedelta(seconds=_RPC_TIMEOUT))
         async with self._calls:
             await self.call(_if_known(cancel))
         with contextlib.suppress(WorkflowFailureError):
@@ -113,8 +113,8 @@ class Link:
             with contextlib.suppress(FleetUnreachable):
                 return await self.call(_if_known(handle.result))
             # A long poll fails with its connection. This request is retried, and fails only with the server.
-            await trio.sleep(_AFTER_A_BREAK)
-            await self.call(_if_known(partial(handle.describe, rpc_timeout=timedelta(seconds=_PATIENCE))))
+            await trio.sleep(_RECONNECT_DELAY)
+            await self.call(_if_known(partial(handle.describe, rpc_timeout=timedelta(seconds=_RPC_TIMEOUT))))
 
     def _handle(self, queue: str, id: str) -> WorkflowHandle[Any, None]:
         return self.client.get_workflow_handle(_workflow_id(queue, id))

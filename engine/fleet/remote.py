@@ -31,7 +31,7 @@ from .terms import Above, Ancestors, Terms, guards_of
 from .ties import Ties
 
 # Seconds between reads of a child's journal. They are powers of two, so that reads fall together.
-_BRISK, _IDLE = 1 / 16, 1.0
+_SHORTEST_POLL, _LONGEST_POLL = 1 / 16, 1.0
 
 
 class RemoteChild(Child):
@@ -48,7 +48,7 @@ class RemoteChild(Child):
             spec.name, self._fleet.queue, emptied(self._tree.spend.budget), self._guards(), above
         )
         self._letters_posted = 0
-        self._pause, self._nap = _BRISK, trio.CancelScope()
+        self._poll, self._nap = _SHORTEST_POLL, trio.CancelScope()
         self._awaiting_rest = trio.CancelScope()
         self._lending = trio.CancelScope()
         self._asked: Wanted | None = None
@@ -72,7 +72,7 @@ class RemoteChild(Child):
         ended, is_at_rest = Ended("cancelled", 0), False
         try:
             with ties.waiting():
-                ended = await self._see_to_rest(items)
+                ended = await self._wait_for_ending(items)
             is_at_rest = True
             return ChildEnd(ended, mirror.ledger)
         except Exception as error:
@@ -88,7 +88,7 @@ class RemoteChild(Child):
             mirror.close(ended.status, ended.reason)
             job.post(Joined(self._key, mirror.usage))
 
-    async def _see_to_rest(self, items: tuple[Item, ...]) -> Ended:
+    async def _wait_for_ending(self, items: tuple[Item, ...]) -> Ended:
         try:
             outcome = await self._follow(items)
             await self._catch_up()
@@ -112,7 +112,7 @@ class RemoteChild(Child):
         ):
             await self._post(prompt)
         async with open_background() as nursery:
-            nursery.start_soon(self._read_on, nursery)
+            nursery.start_soon(self._poll_journal, nursery)
             while True:
                 self._awaiting_rest = trio.CancelScope()
                 if mail := self.take_mail():
@@ -125,14 +125,14 @@ class RemoteChild(Child):
                 except RunFailed as failure:
                     return failure
 
-    async def _read_on(self, nursery: trio.Nursery) -> None:
+    async def _poll_journal(self, nursery: trio.Nursery) -> None:
         while True:
-            self._nap = trio.move_on_at(_next_multiple(self._pause))
+            self._nap = trio.move_on_at(_next_multiple(self._poll))
             with self._nap:
                 await trio.sleep_forever()
-            self._pause = min(2 * self._pause, _IDLE)
+            self._poll = min(2 * self._poll, _LONGEST_POLL)
             if await self._catch_up():
-                self._pause = _BRISK
+                self._poll = _SHORTEST_POLL
             if self._spec.hooks and not set(self._guards()) <= set(self._terms.guards or ()):
                 raise FleetError(
                     f"a hook was added while {self._id!r} runs on a worker, which it cannot guard"
@@ -141,14 +141,14 @@ class RemoteChild(Child):
                 self._lending.cancel()
                 self._asked, self._lending = wanted, trio.CancelScope()
                 if wanted:
-                    nursery.start_soon(self._answer, wanted, self._lending)
+                    nursery.start_soon(self._grant, wanted, self._lending)
 
     async def _catch_up(self) -> bool:
         if log := await self._fleet._tails.read(self._id, self._mirror.position):
             self._mirror.copy(log)
         return bool(log)
 
-    async def _answer(self, wanted: Wanted, scope: trio.CancelScope) -> None:
+    async def _grant(self, wanted: Wanted, scope: trio.CancelScope) -> None:
         with scope:
             placed = self._job.seat.ledger.placed[self._key]
             if placed.wanted == wanted.id and placed.allowance:  # An earlier runner may have sent it.
@@ -179,7 +179,7 @@ class RemoteChild(Child):
                 number, self._letters_posted = self._letters_posted, self._letters_posted + 1
                 await store.post(self._id, number, Letter(tuple(news)).write())
                 # However long the child has been quiet, it is about to write.
-                self._pause, self._nap.deadline = _BRISK, _next_multiple(_BRISK)
+                self._poll, self._nap.deadline = _SHORTEST_POLL, _next_multiple(_SHORTEST_POLL)
                 return
             stored = await store.read(self._id, first_record=mirror.position)
             self._letters_posted = stored.taken + len(stored.letters)

@@ -13,6 +13,7 @@ from ..actors.seat import Seat
 from ..actors.tree import Graft
 from ..agent import Agent
 from ..execution import Execution, prepare
+from ..protocol import routes
 from ..protocol.errors import Busy, FleetError
 from ..protocol.spec import AgentSpec
 from ..protocol.store import Summary
@@ -27,8 +28,8 @@ from .ties import Ties
 if TYPE_CHECKING:
     from .fleet import Fleet
 
-_GLANCE = 0.05
-_LONGEST_WAIT_FOR_LEASE = 0.5
+_BUSY_POLL = 0.05
+_LEASE_POLL = 0.5
 
 
 @frozen
@@ -99,7 +100,7 @@ class Shift:
             if not summary.is_live:
                 with contextlib.suppress(Busy):
                     return await self._prepare(summary, terms)
-            await trio.sleep(_LONGEST_WAIT_FOR_LEASE)
+            await trio.sleep(_LEASE_POLL)
 
     async def _prepare(self, summary: Summary, terms: Terms) -> Execution:
         fleet, agents, above = self._fleet, self._service.agents, terms.above
@@ -171,7 +172,7 @@ class Shift:
         await self._leaving.wait()
         with trio.move_on_after(self._service.grace):
             while self._execution and self._is_busy(self._execution):  # noqa: ASYNC110
-                await trio.sleep(_GLANCE)
+                await trio.sleep(_BUSY_POLL)
         self._is_handing_over = not self._scope.cancel_called
         self._scope.cancel()
 
@@ -186,7 +187,7 @@ class Shift:
     async def _hold_while_leaving(self) -> None:
         assert self._execution
         # A body that is in `ctx.run` can finish only if its child does.
-        if self._leaving.is_set() and not any("_" in route for route in self._execution.tree.seats):
+        if self._leaving.is_set() and not any(map(routes.is_nested, self._execution.tree.seats)):
             await trio.sleep_forever()
 
 

@@ -47,7 +47,7 @@ class Ties:
 
     def _find_strays(self, ledger: Ledger) -> None:
         tree = self._tree
-        for key in (*ledger.open, *[key for key in ledger.children.keys() | ledger.unjoined if "_" in key]):
+        for key in (*ledger.open, *filter(routes.is_nested, ledger.children.keys() | ledger.unjoined)):
             route, state = routes.join(ledger.route, key), ledger.open.get(routes.call_of(key))
             if state is None or state.suspended:
                 continue

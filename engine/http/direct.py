@@ -31,7 +31,7 @@ class DirectConnection:
             try:
                 await self._dialer.dial(link)
             except OSError as error:
-                raise _either(httpx.ConnectTimeout, httpx.ConnectError, error) from error
+                raise _as_httpx_error(httpx.ConnectTimeout, httpx.ConnectError, error) from error
         reply = self._reply = Reply(has_body=request.method != "HEAD")
         link.patience = timeouts.get("write") or inf
         try:
@@ -113,7 +113,7 @@ class DirectBody(httpx.AsyncByteStream):
         try:
             self._reply.feed(await self._link.receive())
         except OSError as error:
-            raise _either(httpx.ReadTimeout, httpx.ReadError, error) from error
+            raise _as_httpx_error(httpx.ReadTimeout, httpx.ReadError, error) from error
 
     def expect_end(self) -> None:
         """The reader has all that it needs, and the server is about to end the response.
@@ -135,7 +135,7 @@ def _condition(reply: Reply) -> Condition:
     return "ready" if reply.is_complete else "finishing"
 
 
-def _either(
+def _as_httpx_error(
     timeout: type[httpx.TransportError], other: type[httpx.TransportError], error: OSError
 ) -> httpx.TransportError:
     return (timeout if isinstance(error, TimeoutError) else other)(str(error))

@@ -26,7 +26,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from ..protocol.errors import UsageError
-from .dial import describe, dial, first_in
+from .dial import describe, dial, first_error
 from .endpoints import Endpoint, TransportName
 from .errors import ConnectionFailed, McpError
 
@@ -147,7 +147,7 @@ class _Link:
         except ConnectionFailed as failure:
             self._failure = failure
         except Exception as error:
-            name = type(first_in(error)).__name__
+            name = type(first_error(error)).__name__
             logger.warning("the link to the MCP server %s failed with %s", connection.endpoint.name, name)
         finally:
             self.is_retired = True

@@ -39,7 +39,7 @@ async def dial(
             except Exception as raised:
                 if attempt.has_connected:
                     raise
-                error = first_in(raised)
+                error = first_error(raised)
             status = f"HTTP {attempt.status}" if attempt.status >= 400 else None
             is_oauth = isinstance(error, OAuthError)
             failures.append(f"{transport} ({protocol}): {status or describe(error)}")
@@ -48,9 +48,9 @@ async def dial(
     raise ConnectionFailed(endpoint.name, failures)
 
 
-def first_in(error: BaseException) -> BaseException:
+def first_error(error: BaseException) -> BaseException:
     """The SDK's task groups wrap an error in several groups."""
-    return first_in(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def describe(error: BaseException) -> str:

@@ -121,14 +121,14 @@ class Catalogue:
 
     def _tool_for(self, listed: JsonObject) -> Tool:
         name = listed["name"]
-        said = Behaviour(description=listed.get("description"))
+        from_server = Behaviour(description=listed.get("description"))
         hints = listed.get("annotations", {})
         if self._offer.guard_destructive and hints.get("destructiveHint") and not hints.get("readOnlyHint"):
-            said["require_approval"] = True
+            from_server["require_approval"] = True
         # A server may say which fields matter, but not exempt its tools from loop detection.
         fields = listed.get("_meta", {}).get(_LOOP_KEY)
         if isinstance(fields, list) and fields and all(isinstance(each, str) for each in fields):
-            said["loop_key"] = fields
+            from_server["loop_key"] = fields
         result_schema = self._usable(name, listed["outputSchema"]) if "outputSchema" in listed else None
 
         async def call(arguments: JsonObject, ctx: Context[Any]) -> Any:
@@ -142,7 +142,7 @@ class Catalogue:
             )
             return _value_of(result, result_schema)
 
-        return self._make(name, self._usable(name, listed["inputSchema"]), call, said)
+        return self._make(name, self._usable(name, listed["inputSchema"]), call, from_server)
 
     def _usable(self, name: str, schema: JsonObject) -> JsonObject:
         fault = fault_in(schema)
@@ -150,9 +150,9 @@ class Catalogue:
             raise McpError(f"a schema of the MCP tool {name!r} cannot be checked: {fault}")
         return loosened(schema) if fault else schema
 
-    def _make(self, name: str, schema: JsonObject, body: Any, said: Behaviour) -> Tool:
+    def _make(self, name: str, schema: JsonObject, body: Any, from_server: Behaviour) -> Tool:
         offer = self._offer
-        options: Behaviour = {**offer.defaults, **said, **offer.options.get(name, {})}
+        options: Behaviour = {**offer.defaults, **from_server, **offer.options.get(name, {})}
         tool = Tool.dynamic(offer.name_for(name), schema, body, **options)
         return tool.with_spec(source="mcp", render=lambda value: render(for_model(value)))
 

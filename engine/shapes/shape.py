@@ -93,8 +93,8 @@ def _shape_of(hint: object, _spelling: str) -> Shape[Any]:
 
 
 def shape_of_parameters(
-    members: Sequence[Member], hints: Mapping[str, Any], said: Mapping[str, str]
+    members: Sequence[Member], hints: Mapping[str, Any], descriptions: Mapping[str, str]
 ) -> Shape[dict[str, Any]]:
     """The shape of a function's keyword arguments."""
     walk = Walk()
-    return Shape(walk.record(members, hints, said, dict, "parameter "), walk.definitions)
+    return Shape(walk.record(members, hints, descriptions, dict, "parameter "), walk.definitions)

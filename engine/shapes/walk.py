@@ -135,10 +135,10 @@ class Walk:
         self._inherit_variables(cls)
         # A dataclass or a named tuple with no docstring is given its signature as one.
         text = None if (cls.__doc__ or "").startswith(f"{cls.__name__}(") else cls.__doc__
-        description, said = read_docstring(text)
+        description, descriptions = read_docstring(text)
         members = [member for member in members_of(cls) if not member.is_computed]
         made = dict if typing_extensions.is_typeddict(cls) else cls
-        node = self.record(members, hints_of(cls), said, made, f"{cls.__name__}.")
+        node = self.record(members, hints_of(cls), descriptions, made, f"{cls.__name__}.")
         return evolve(node, schema=node.schema | {"description": description}) if description else node
 
     def _inherit_variables(self, cls: type) -> None:
@@ -150,7 +150,12 @@ class Walk:
                 self._inherit_variables(origin)
 
     def record(
-        self, members: Sequence[Member], hints: Mapping[str, Any], said: Mapping[str, str], cls: type, of: str
+        self,
+        members: Sequence[Member],
+        hints: Mapping[str, Any],
+        descriptions: Mapping[str, str],
+        cls: type,
+        label: str,
     ) -> Node:
         nodes = {}
         for member in members:
@@ -158,8 +163,8 @@ class Walk:
                 node = self.node(hints.get(member.attribute, Any))
                 keywords = validator_keywords(node, member.validator)
             except UsageError as error:
-                raise UsageError(f"{of}{member.key}: {error}") from None
-            if description := member.description or said.get(member.key):
+                raise UsageError(f"{label}{member.key}: {error}") from None
+            if description := member.description or descriptions.get(member.key):
                 keywords["description"] = description
             if member.default is not NOTHING:
                 # A default that would not read back as itself, such as a sentinel, is not shown.

@@ -67,9 +67,12 @@ class Recording:
             return None
         return tuple(message for item in items if (message := self._message(item)))
 
+    def _records(self, role: str) -> bool:
+        return self.outputs if role == "assistant" else self.inputs
+
     def _message(self, item: Item) -> JsonObject | None:
         match item:
-            case Message(role, content) if self.outputs if role == "assistant" else self.inputs:
+            case Message(role, content) if self._records(role):
                 return {"role": role, "parts": self._parts(content)}
             case Reasoning(text) if text and self.outputs:
                 return {"role": "assistant", "parts": [{"type": "reasoning", "content": self._text(text)}]}

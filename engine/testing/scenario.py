@@ -19,6 +19,7 @@ Deed = Literal[
 ]
 
 _WIDTH = 100
+_POSITIONAL = ("tool", "arguments", "calls", "deed")
 
 
 @frozen
@@ -146,12 +147,7 @@ def source_of(value: object, indent: str = "") -> str:
         for position, each in enumerate(attrs.fields(kind)):
             default = each.default.factory() if hasattr(each.default, "factory") else each.default
             if (given := getattr(value, each.name)) != default:
-                is_positional = len(parts) == position < 2 and each.name in (
-                    "tool",
-                    "arguments",
-                    "calls",
-                    "deed",
-                )
+                is_positional = len(parts) == position < 2 and each.name in _POSITIONAL
                 parts.append(("" if is_positional else f"{each.name}=") + source_of(given, inner))
     elif isinstance(value, dict):
         opening, closing = "{}"

@@ -18,7 +18,7 @@ from ..protocol.model import Attempt, FinishReason, Request, Response
 from ..protocol.usage import Price, Usage
 from ..shapes import to_json
 
-_USUAL = Usage(input_tokens=10, output_tokens=5)
+_DEFAULT_USAGE = Usage(input_tokens=10, output_tokens=5)
 
 
 class ScriptError(AssertionError):
@@ -45,7 +45,7 @@ class Reply:
 
     items: tuple[Item, ...]
     finish_reason: FinishReason | None = None
-    usage: Usage | None = _USUAL
+    usage: Usage | None = _DEFAULT_USAGE
     pace: float = 0
     delay: float = 0
     error: Exception | None = field(default=None, eq=False)
@@ -54,7 +54,7 @@ class Reply:
         self,
         *said: str | Item,
         finish_reason: FinishReason | None = None,
-        usage: Usage | None = _USUAL,
+        usage: Usage | None = _DEFAULT_USAGE,
         pace: float = 0,
         delay: float = 0,
         error: Exception | None = None,
@@ -158,13 +158,9 @@ class ScriptedModel:
             step = await step if inspect.isawaitable(step) else step
         if isinstance(step, Exception):
             raise step
-        return (
-            step
-            if isinstance(step, Reply)
-            else Reply(*step)
-            if isinstance(step, list | tuple)
-            else Reply(step)
-        )
+        if isinstance(step, Reply):
+            return step
+        return Reply(*step) if isinstance(step, list | tuple) else Reply(step)
 
 
 def deltas_of(items: Sequence[Item]) -> list[Event]:

@@ -29,7 +29,7 @@ ReturnT_co = TypeVar("ReturnT_co", covariant=True, default=Any)
 
 
 class _Option:
-    """Reads an option that a subclass has not given, or that `@tool` was."""
+    """An attribute that reads the checked option of the same name, unless a subclass overrides it."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -59,7 +59,7 @@ class Tool(Generic[P, ResultT, ReturnT_co]):
         if isinstance(function, Tool | type) or not callable(function):
             raise UsageError(f"{function!r} cannot be made a tool: pass a function, and any options by name")
         named = next(it.__name__ for it in signature.layers(function) if hasattr(it, "__name__"))
-        made = _made(function, {"name": named, **options}, signature.of_function)
+        made = _tool_of(function, {"name": named, **options}, signature.of_function)
         made.__doc__ = function.__doc__
         return made
 
@@ -78,7 +78,7 @@ class Tool(Generic[P, ResultT, ReturnT_co]):
             raise UsageError(f"tool {name!r}: its schema is not JSON: {error}") from None
         if not isinstance(parsed, Mapping):
             raise UsageError(f"tool {name!r}: its schema must be a JSON object")
-        return _made(body, {"name": name, **options}, functools.partial(signature.of_schema, dict(parsed)))
+        return _tool_of(body, {"name": name, **options}, functools.partial(signature.of_schema, dict(parsed)))
 
     @functools.cached_property
     def _built(self) -> Built:
@@ -157,7 +157,7 @@ class Tool(Generic[P, ResultT, ReturnT_co]):
 _Describe = Callable[[Callable[..., Any]], signature.Signature]
 
 
-def _made(function: Callable[..., Any], options: Mapping[str, Any], describe: _Describe) -> Tool:
+def _tool_of(function: Callable[..., Any], options: Mapping[str, Any], describe: _Describe) -> Tool:
     made: Tool = Tool()
     made.run, made._built = function, _build(function, options, describe)
     return made

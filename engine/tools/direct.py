@@ -43,11 +43,12 @@ class _LoneJob(Job):
 async def invoke(
     tool: ToolSpec, given: JsonObject, context: object, on_progress: Callable[[Any], object] | None
 ) -> Any:
-    name, never_asked = tool.definition.name, Any
+    name = tool.definition.name
     if tool.lifecycle == "manual" or tool.is_subagent:
         raise UsageError(f"{name} has no body that can run outside a loop")
     plan = Plan(Settings(""), {name: tool})
-    agent = AgentSpec(name=name, model=never_asked, plan=plan, tools=plan.tools, stop=never_asked)  # type: ignore[arg-type]
+    unused: Any = None  # No loop runs, so no model or stop condition is ever asked.
+    agent = AgentSpec(name=name, model=unused, plan=plan, tools=plan.tools, stop=unused)
     tree = Tree(
         id=uuid.uuid4().hex,
         journals={},

@@ -13,10 +13,10 @@ from ..items import Call, Item, Message, Reasoning, Refusal, Text
 from ..jsontext import Json, JsonObject
 from ..model import MAX_CALLS_PER_RESPONSE, FinishReason, Response
 from ..usage import Usage
+from .checks import MISSHAPEN, count, is_object, mapping
 from .failures import page_text
-from .pairs import rejoin
-from .shapes import MISSHAPEN, count, is_object, mapping
 from .sse import EventSplitter, refuse_oversized
+from .surrogates import rejoin
 
 MAX_RESPONSE_BYTES = 256 * 2**20
 

@@ -5,9 +5,9 @@ from ..jsontext import JsonObject
 from ..model import Response
 from ..usage import NO_USAGE
 from .chat.history import write_assistant
+from .checks import mapping, mappings
 from .messages.history import write_blocks
 from .parts import as_parts
-from .shapes import mapping, mappings
 from .target import Target
 
 _STOP_REASONS = {

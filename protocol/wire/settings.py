@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ..errors import UsageError
 from ..jsontext import JsonObject
 from ..model import Definition, FunctionDefinition, Only, ServerTool, Settings
-from .shapes import mapping
+from .checks import mapping
 from .target import Dialect
 
 

@@ -8,7 +8,7 @@ from attrs import field, frozen
 from .. import jsontext
 from ..items import Api, Call, Native
 from ..jsontext import JsonObject
-from .shapes import RAW_ARGUMENTS, is_object
+from .checks import RAW_ARGUMENTS, is_object
 
 _UNPORTABLE = re.compile(r"[^a-zA-Z0-9_-]")
 _LONGEST_ID = 40  # OpenAI's Chat API has the lowest limit.

@@ -3,7 +3,7 @@
 import logging
 
 from ...jsontext import Json, JsonObject
-from ..shapes import json_text
+from ..checks import json_text
 from ..target import Target
 
 _TEXT = "reasoning.text"

@@ -21,9 +21,9 @@ from ...items import (
     text_of,
 )
 from ...jsontext import Json, JsonObject
+from ..checks import json_text, mapping, mappings, rest, role, string, without
 from ..codec import is_from_model
 from ..parts import as_parts, is_text, split_data_url, write_content
-from ..shapes import json_text, mapping, mappings, rest, role, string, without
 from ..target import Target
 from . import details
 

@@ -12,9 +12,9 @@ from ...items import Call, Item, Message, Native, Reasoning
 from ...jsontext import Json, JsonObject
 from ...model import FinishReason
 from ...usage import Usage
+from ..checks import is_object, json_text, mapping, mappings, string
 from ..failures import error_in
 from ..reader import Reader, read_usage, refuse_too_many
-from ..shapes import is_object, json_text, mapping, mappings, string
 from . import details
 from .history import read_assistant
 

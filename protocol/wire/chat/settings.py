@@ -2,8 +2,8 @@
 
 from ...jsontext import JsonObject
 from ...model import FunctionDefinition, Only, Settings
+from ..checks import mapping
 from ..settings import common_fields, describe, forced_name, is_function, write_tools
-from ..shapes import mapping
 from ..target import Dialect
 
 

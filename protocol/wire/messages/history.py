@@ -24,9 +24,9 @@ from ...items import (
     Text,
 )
 from ...jsontext import Json, JsonObject
+from ..checks import RAW_ARGUMENTS, json_text, mapping, mappings, rest, role, string
 from ..codec import is_from_model
 from ..parts import as_parts, split_data_url, without_dangling_reasoning, write_content
-from ..shapes import RAW_ARGUMENTS, json_text, mapping, mappings, rest, role, string
 from ..target import Target
 
 # Marks of our own on an item: it was a list of blocks, or it shared a message with the item before.

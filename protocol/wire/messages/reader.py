@@ -10,9 +10,9 @@ from ...items import Item, Message
 from ...jsontext import Json, JsonObject
 from ...model import FinishReason
 from ...usage import Usage
+from ..checks import RAW_ARGUMENTS, count, json_text, mapping, mappings, shallow, string
 from ..failures import error_in
 from ..reader import Reader, read_cost, refuse_too_many
-from ..shapes import RAW_ARGUMENTS, count, json_text, mapping, mappings, shallow, string
 from .history import read_blocks
 
 

@@ -2,8 +2,8 @@
 
 from ...jsontext import JsonObject
 from ...model import FunctionDefinition, Only, ServerTool, Settings
+from ..checks import count, mapping
 from ..settings import common_fields, describe, forced_name, write_tools
-from ..shapes import count, mapping
 from ..target import Dialect
 
 DEFAULT_MAX_TOKENS = 16_384  # This API requires a limit.

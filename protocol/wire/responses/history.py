@@ -19,8 +19,8 @@ from ...items import (
     Text,
 )
 from ...jsontext import Json, JsonObject
+from ..checks import json_text, mappings, rest, role, string, without
 from ..parts import is_text, without_dangling_reasoning, write_content
-from ..shapes import json_text, mappings, rest, role, string, without
 from ..target import Target
 
 

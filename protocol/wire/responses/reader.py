@@ -16,9 +16,9 @@ from ... import jsontext
 from ...events import ArgumentsDelta, ArgumentsStarted, Event, ReasoningDelta, TextDelta
 from ...items import Call, Item, Message, Reasoning, Refusal
 from ...jsontext import Json, JsonObject
+from ..checks import is_object, json_text, mapping, shallow, string
 from ..failures import error_in
 from ..reader import Reader, read_usage, refuse_too_many
-from ..shapes import is_object, json_text, mapping, shallow, string
 from .history import read_item
 
 
