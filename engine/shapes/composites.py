@@ -83,9 +83,16 @@ def mapping(key: Node, item: Node) -> Node:
         raise UsageError("the keys of a mapping must be strings, integers or an enum of them")
     elif key.schema.keys() - {"type"}:
         schema["propertyNames"] = key.schema
+    read_entries = _only(dict, _structured(dict, key, item))
+
+    def read(value: Json, hint: object) -> Any:
+        if len(made := read_entries(value, hint)) < len(value):
+            raise Misfit(((), "two of its keys mean the same"))
+        return made
+
     return Node(
         schema,
-        _only(dict, _structured(dict, key, item)),
+        read,
         lambda it: isinstance(it, Mapping) and all(map(key.holds, it)) and all(map(item.holds, it.values())),
         (dict,),
     )

@@ -54,7 +54,10 @@ def _compile(text: bytes) -> Any:
     faults = []
     # Many schemas that name no draft are written in the seventh.
     for default in (jsonschema.Draft202012Validator, jsonschema.Draft7Validator):
-        cls = jsonschema.validators.validator_for(schema, default)
+        try:
+            cls = jsonschema.validators.validator_for(schema, default)
+        except (AttributeError, TypeError, ValueError):
+            raise UsageError("not a valid JSON Schema at $.$schema: it is not a URI") from None
         if error := next(_checker_of_schemas(cls).iter_errors(schema), None):
             faults.append(f"{error.json_path}: {_shorten(error.message)}")
         else:

@@ -77,3 +77,9 @@ def test_a_schema_that_is_only_itself_ends_in_an_error():
 )
 def test_only_closed_and_fully_required_objects_are_strict(field, expected):
     assert is_strict(shape_of(TypedDict("Outer", {"field": field})).schema) is expected
+
+
+@pytest.mark.parametrize("draft", [5, ["a"], {"a": 1}, "http://["])
+def test_a_draft_that_is_no_uri_is_refused(draft):
+    with pytest.raises(UsageError, match="not a URI"):
+        validator_for({"$schema": draft})

@@ -347,3 +347,12 @@ def test_any_json_is_refused_by_both_or_read_into_what_the_schema_allows(hint, d
         assert not validator.is_valid(data)
     else:
         validator.validate(shape.unstructure(value))
+
+
+@pytest.mark.parametrize(
+    ("key", "spellings"),
+    [(int, ["1", "1.0"]), (pathlib.Path, ["a/b", "a//b"]), (decimal.Decimal, ["1", "1.0"])],
+)
+def test_no_entry_is_lost_to_a_key_that_is_spelled_twice(key, spellings):
+    with pytest.raises(InvalidArguments, match="keys mean the same"):
+        shape_of(dict[key, str]).structure(dict(zip(spellings, "xy", strict=True)))
