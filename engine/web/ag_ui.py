@@ -17,9 +17,10 @@ from ..protocol.items import Message as UserInput
 from ..protocol.pending import Answer, Pending
 from ..protocol.usage import Budget
 from ..run import Run
+from ..stores.names import check_name
 from ..tools import Tool
 from .ag_ui_events import Translator
-from .asgi import Client, Message, Receive, Send, respond
+from .asgi import Client, Message, Receive, Send, checked_keep_alive, respond
 
 if TYPE_CHECKING:
     from ag_ui import core as ui
@@ -54,6 +55,8 @@ class AgUiStream:
         client_tools: bool = True,
         keep_alive: float = 15,
     ) -> None:
+        # Otherwise all who are not signed in, with an owner of None or "", would share their threads.
+        check_name(owner, "owner")
         self._portal = engine.bridge if isinstance(engine, aio.Engine) else None
         self._engine = engine._engine if isinstance(engine, aio.Engine) else engine
         self._agent = agent
@@ -62,7 +65,7 @@ class AgUiStream:
         self._context = context
         self._budget = budget
         self._client_tools = client_tools
-        self._keep_alive = keep_alive
+        self._keep_alive = checked_keep_alive(keep_alive)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         await respond(self._serve, receive, send, self._portal)

@@ -24,6 +24,12 @@ _STREAM_HEADERS = [
 ]
 
 
+def checked_keep_alive(seconds: float) -> float:
+    if not (type(seconds) in (int, float) and seconds > 0):
+        raise UsageError(f"keep_alive must be a number of seconds above 0, not {seconds!r}")
+    return seconds
+
+
 class Client:
     """The other end of one request, as trio code sees it."""
 

@@ -13,7 +13,7 @@ from ..protocol import jsontext
 from ..protocol.errors import Lagged
 from ..protocol.jsontext import Json
 from ..run import Run
-from .asgi import Client, Message, Receive, Send, respond
+from .asgi import Client, Message, Receive, Send, checked_keep_alive, respond
 from .public import public_json
 
 _END = "end"
@@ -79,7 +79,7 @@ class EventStream:
         self._run = run._run if isinstance(run, RunFacade) else run
         self._name = _run_names.setdefault(self._run, secrets.token_hex(6))
         self._render = render
-        self._keep_alive = keep_alive
+        self._keep_alive = checked_keep_alive(keep_alive)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         last_id = dict(scope["headers"]).get(b"last-event-id", b"").decode("latin-1")

@@ -10,7 +10,18 @@ from pydantic import TypeAdapter
 from starlette.applications import Starlette
 from starlette.routing import Route
 
-from terzetto import Agent, Answer, Context, Image, ProviderError, Reasoning, aio, open_engine, tool
+from terzetto import (
+    Agent,
+    Answer,
+    Context,
+    Image,
+    ProviderError,
+    Reasoning,
+    UsageError,
+    aio,
+    open_engine,
+    tool,
+)
 from terzetto.stores import MemoryStore
 from terzetto.testing import Reply, ScriptedModel, call
 from terzetto.web.ag_ui import AgUiStream
@@ -232,3 +243,10 @@ async def test_only_the_server_can_answer_a_deferred_call():
         await engine.send("ada/t", answers=[Answer.resolve("payment-1", "declined")])
         await post(client)
         assert "declined" in str(model.requests[-1].items)
+
+
+@pytest.mark.parametrize("wrong", [{"owner": None}, {"owner": ""}, {"keep_alive": 0}])
+async def test_a_wrong_option_is_refused_at_once(wrong):
+    async with open_engine(ScriptedModel(), store=MemoryStore()) as engine:
+        with pytest.raises(UsageError, match=next(iter(wrong))):
+            AgUiStream(engine, AGENT, b"", **{"owner": "ada"} | wrong)
