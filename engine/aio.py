@@ -101,7 +101,7 @@ class Engine(EngineFacade):
 
 class Run(RunFacade[OutputT]):
     async def result(self) -> Result[OutputT]:
-        return await self._portal.acall(self._run.result)
+        return self._run._outcome() if self.done else await self._portal.acall(self._run.result)
 
     async def reply(self) -> Result[OutputT]:
         return await self._portal.acall(self._run.reply)

@@ -101,7 +101,7 @@ class Engine(EngineFacade):
 
 class Run(RunFacade[OutputT]):
     def result(self) -> Result[OutputT]:
-        return self._portal.call(self._run.result)
+        return self._run._outcome() if self.done else self._portal.call(self._run.result)
 
     def reply(self) -> Result[OutputT]:
         return self._portal.call(self._run.reply)

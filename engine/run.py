@@ -96,6 +96,9 @@ class Run(Generic[OutputT]):
     async def result(self) -> Result[OutputT]:
         """Wait for the run to end or pause. Cancelling this wait does not cancel the run."""
         await self._ended.wait()
+        return self._outcome()
+
+    def _outcome(self) -> Result[OutputT]:
         self._raise_error()
         return self._execution.outcome()
 

@@ -180,3 +180,11 @@ def test_a_task_is_read_and_sent_to_and_can_be_read_after_the_engine_has_closed(
 
     assert (task.entries, task.status()["status"]) == (["listening"], "completed")
     assert "hello" in task.result().values()
+
+
+def test_a_result_outlasts_its_engine():
+    with blocking.open_engine(ScriptedModel(Reply("So far", delay=60))) as engine:
+        run = engine.spawn(Agent("m"), "Go")
+        next(run.text())
+
+    assert (run.result().status, run.result().conversation.items[-1].text) == ("cancelled", "So far")
