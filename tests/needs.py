@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-SHARED = Path(__file__).parents[2] / "shared"
 CACHE = Path(os.environ.get("TERZETTO_TEST_CACHE", "~/.cache/terzetto")).expanduser()
 
 
