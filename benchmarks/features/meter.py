@@ -2,6 +2,8 @@
 
 import gc
 import inspect
+import os
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
@@ -10,6 +12,12 @@ from threading import get_ident
 
 import trio
 from attrs import frozen
+
+
+def allow_bytecode() -> None:
+    """Where the environment forbids it, each new process would be timed compiling its modules."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
 
 
 @frozen

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import multiprocessing
-import os
 import statistics
 import subprocess
 import sys
@@ -21,7 +20,7 @@ from tests.postgres import running_server
 from ..server import open_server
 from ..tables import number, table
 from . import interfaces, keeping, model, options, starting, wire
-from .meter import Feature, Rig
+from .meter import Feature, Rig, allow_bytecode
 
 FEATURES = [feature for part in (wire, interfaces, options, keeping, starting) for feature in part.FEATURES]
 _HEAD = ["Feature", "1x", "CPU per unit, µs", "at 10x", "ratio", "longest step, ms", "at 10x"]
@@ -50,7 +49,7 @@ def open_rig(out: Path) -> Iterator[Rig]:
 def _measure(feature: Feature, rig: Rig, size: int) -> tuple[float, float, str]:
     if not feature.is_cold:
         return feature.measure(rig, size)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), allow_bytecode) as process:
         return process.submit(feature.measure, rig, size).result()
 
 
@@ -75,7 +74,7 @@ def _row(feature: Feature, rig: Rig, repeats: int, divisor: int) -> list[str]:
 
 
 def features_table(out: Path, repeats: int, divisor: int, word: str) -> str:
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or new processes would be timed compiling.
+    allow_bytecode()
     with open_rig(out) as rig:
         chosen = [it for it in FEATURES if word in it.name and (rig.postgres or "PostgreSQL" not in it.name)]
         return table(_HEAD, [_row(feature, rig, repeats, divisor) for feature in chosen])
