@@ -58,15 +58,19 @@ def once(trace: Trace) -> Iterator[str]:
     for body in bodies:
         if starts[body.route, body.key] > 1 and not body.spec.retry_safe:
             yield f"{body.tool} started {starts[body.route, body.key]} times for one call"
-        if trace.stored is not None and not any(
-            route == body.route and type(entry) is Started and entry.key == body.key
-            for route, entry in trace.stored[: body.durable]
-        ):
+        if trace.stored is not None and not _has_start(trace, body, body.durable):
             yield f"{body.tool} started before the store had its start"
         if body.status == "crashed" and not body.spec.retry_safe:
             for outcome in trace.outcomes(body):
                 if outcome.status == "completed" or notices.NOT_RUN in text_of(outcome.content):
                     yield f"{body.tool} was lost in a crash, and the model is told {outcome.content!r}"
+
+
+def _has_start(trace: Trace, body: CallRecord, durable: int) -> bool:
+    return any(
+        route == body.route and type(entry) is Started and entry.key == body.key
+        for route, entry in (trace.stored or [])[:durable]
+    )
 
 
 def contained(trace: Trace) -> Iterator[str]:
@@ -115,11 +119,11 @@ def bounded(trace: Trace) -> Iterator[str]:
         peers = [it for it in trace.bodies[: index + 1] if it.route == body.route and it.overlaps(body)]
         yield from _crowding(body, [it for it in peers if _kind(it) == _kind(body)])
     budget = trace.budget
+    # A subagent does nothing before its start is stored, so one that a crash lost has spent nothing.
+    charged = [it for it in trace.bodies if not it.run.crashed or _has_start(trace, it, it.run.durable)]
     for number in {run.budget for run in trace.runs}:
         requests = [it for it in trace.requests if it.run.budget == number]
-        calls = {
-            (it.route, it.key) for it in trace.bodies if it.run.budget == it.request.run.budget == number
-        }
+        calls = {(it.route, it.key) for it in charged if it.run.budget == it.request.run.budget == number}
         depth = max((len(it.path) for it in requests), default=0)
         for name, used in (("requests", len(requests)), ("tool_calls", len(calls)), ("depth", depth)):
             if (limit := getattr(budget, name)) is not None and used > limit:
