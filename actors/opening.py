@@ -168,6 +168,7 @@ async def begin(seat: Seat, scribe: Scribe, opening: Opening) -> None:
             opening.run_key,
             signer,
             graft.conversation if graft else None,
+            not seat.parent and seat.tree.context is not None,
         )
     )
     for answered in answers:

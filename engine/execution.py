@@ -132,6 +132,15 @@ async def prepare(
         raise
 
 
+def _check_needs_no_context(id: str, ledger: Ledger) -> None:
+    """A body starts only once, so one that failed for want of a context would use its approval up."""
+    if ledger.began and ledger.began.has_context and (ledger.open or ledger.awaited):
+        raise UsageError(
+            f"{id!r} has unfinished calls from a run with a context, which is never stored: "
+            "pass context= again, or context=None to go on without one"
+        )
+
+
 class Execution:
     """Get one from `prepare`. Running it keeps any error for `outcome`."""
 
@@ -175,6 +184,8 @@ class Execution:
         if ledger.awaited or self._opening.answers:
             check_children(self.tree, ledger)
             self._check_answers()
+        if "context" not in options and not start.is_over:
+            _check_needs_no_context(start.id, ledger)
         self._usage_before = ledger.spent_before if start.is_over else ledger.usage
         self._position_before = 0 if start.is_over else ledger.position
         if host.fleet and not start.is_over:

@@ -26,6 +26,7 @@ class Began:
     Attributes:
         signer: Names the engine's secret, if it had one. From then on an approval takes a secret.
         root: If this is a remote subagent's own conversation, that of its whole tree.
+        has_context: The run was given a context, which its unfinished calls will need too.
     """
 
     agent: str
@@ -34,6 +35,7 @@ class Began:
     key: str | None = None
     signer: str | None = None
     root: str | None = None
+    has_context: bool = False
 
 
 @frozen
