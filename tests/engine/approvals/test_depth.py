@@ -84,4 +84,4 @@ async def test_approving_a_child_whose_journal_is_gone_is_an_error_and_no_restar
         broken = Conversation.from_json(json.dumps(document | {"journals": journals}), trusted=True)
         async with open_engine(ScriptedModel()) as engine:
             with pytest.raises(InvalidJournal, match="missing"):
-                await engine.run(plain.agent, conversation=broken, answers=[pending.approve()])
+                await engine.run(plain.agent, conversation=broken, answers=[pending.approve()], context=None)

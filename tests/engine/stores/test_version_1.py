@@ -32,7 +32,7 @@ async def test_a_conversation_paused_two_levels_down_resumes(source, tmp_path):
         assert (approval.path, deferred.task_id) == (("organiser", "booker"), "quote-1")
         answers = [
             Answer.approve(
-                "trip:8.1-3.0-7.0.approval", signature="264lZdrFf0aesKrs1KBKJq0rwfnROXoRgh-q2sgRgCk"
+                "trip:8.1-3.0-7.0.approval", signature="ttrnuaUgjiHCWArfz4gfrfgxNrkItWtKSQO_qzKdoqQ"
             ),
             human.resolve("Yes."),
             manual.resolve("Oslo"),
