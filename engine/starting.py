@@ -15,7 +15,8 @@ from .protocol.entries import Began, Ended, Entry
 from .protocol.errors import Busy, Outdated, UsageError
 from .protocol.store import Acquire, Record, Summary
 from .stores.journals import Journals
-from .stores.keeper import Keeper, Lease
+from .stores.keeper import Keeper
+from .stores.lease import Lease
 from .stores.names import check_labels, check_name
 
 BATCH_LABEL = "terzetto.batch"
