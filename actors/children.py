@@ -17,6 +17,7 @@ from ..protocol.usage import NO_USAGE
 from .gate import Waits
 from .job import Job
 from .loop import Loop
+from .mailbox import confirm
 from .opening import Opening
 from .seat import Seat
 from .task_log import as_text
@@ -53,7 +54,7 @@ class Child:
             raise missing
         job.post(Spawned(self._key))
         if tree.writer:
-            await job.confirm()
+            await confirm(job.seat.mailbox)
         seat = self._seat = Seat(tree, self._spec, self._origin, job)
         self.forward_mail()
         try:
@@ -110,23 +111,23 @@ async def run_nested(job: Job, spec: AgentSpec, items: tuple[Item, ...]) -> Chil
     """A child under a live Python frame, which can wait for an answer but cannot be put away."""
     # Keyed by what it is asked, so that a `retry_safe` body finds its children again in any order.
     asked = fingerprint(jsontext.dumps(items), spec.name)[:12]
-    job.asked = job.asked or {}
-    job.asked[asked] = job.asked.get(asked, 0) + 1
-    key = f"{job.state.key}_{asked}{job.asked[asked]}"
+    job.nested_runs = job.nested_runs or {}
+    job.nested_runs[asked] = job.nested_runs.get(asked, 0) + 1
+    key = f"{job.state.key}_{asked}{job.nested_runs[asked]}"
     child = Child(job, spec, key)
     end = None
     try:
         async with job.nested_slot():
             end = await child.run(items)
         while end.ended.status == "paused":
-            if not job.seat.tree.waits:
+            if not job.seat.tree.waits_for_answers:
                 raise ChildPaused(
                     f"{spec.name} needs an answer from outside, which a child of ctx.run can wait for only "
                     'under on_pending="wait". Use as_tool() for a child that can pause.'
                 )
             with job.off_the_clock():
                 while not child.has_mail:
-                    await job.news()
+                    await job.wait_for_mail()
             async with job.nested_slot():
                 end = await child.run(items)
         return end

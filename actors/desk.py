@@ -54,7 +54,7 @@ class Desk:
         return True
 
     @property
-    def owes_word(self) -> bool:
+    def must_acknowledge(self) -> bool:
         return bool(self._receipts or self._scribe.unannounced)
 
     async def acknowledge(self) -> None:

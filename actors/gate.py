@@ -23,7 +23,7 @@ from .request import ask
 U = TypeVar("U", bound=ToolUse)
 
 
-class Turned(Exception):
+class TurnedAway(Exception):
     """The call is turned away, and the model is told why. No post hook hears of it."""
 
     def __init__(self, message: str, status: CallStatus = "refused", code: str | None = None) -> None:
@@ -48,13 +48,13 @@ async def pass_gate(job: Job) -> None:
     if state.started or state.arguments is not None or (state.pending and state.pending.kind != "approval"):
         return _take_up_again(job)
     if seat.ledger.halt:
-        raise Turned(notices.HALTED)
+        raise TurnedAway(notices.HALTED)
     if state.answer:
         return await _act_on_decision(job, state.answer)
     if state.call.cut_off:
-        raise Turned(notices.CUT_OFF)
+        raise TurnedAway(notices.CUT_OFF)
     if state.blocked:
-        raise Turned(state.blocked)
+        raise TurnedAway(state.blocked)
 
     if seat.spec.repair and not state.repaired:
         await _read_or_repair(job)
@@ -64,7 +64,7 @@ async def pass_gate(job: Job) -> None:
     if PreToolUse in seat.spec.hooks and tool.source != "builtin":
         ruling = await _ask_guards(job, tool_use(PreToolUse, job))
         if ruling.blocked is not None:
-            raise Turned(ruling.blocked)
+            raise TurnedAway(ruling.blocked)
         if ruling.mutated:
             job.given, job.is_rewritten = ruling.payload.tool_input, True
     job.arguments = tool.decode(job.given)
@@ -79,14 +79,16 @@ async def _ask_guards(job: Job, payload: ToolUse) -> Ruling:
         return await job.seat.hook(payload)
     except CallbackError as error:
         job.seat.tree.fail(error)
-        raise Turned(notices.HALTED) from None
+        raise TurnedAway(notices.HALTED) from None
 
 
 def _read(job: Job, call: Call) -> None:
     tool = job.plan.tools.get(call.name)
     if tool is None:
         available = ", ".join(job.plan.tools) or "none"
-        raise Turned(f"There is no tool named {call.name[:100]!r}. Available tools: {available}.", "failed")
+        raise TurnedAway(
+            f"There is no tool named {call.name[:100]!r}. Available tools: {available}.", "failed"
+        )
     job.tool, job.given = tool, _parse(call, tool.has_decimals)
 
 
@@ -100,7 +102,7 @@ def _parse(call: Call, exact: bool) -> JsonObject:
             return given
         problem = "are not a JSON object"
     shown = notices.cut(call.arguments, 500)
-    raise Turned(
+    raise TurnedAway(
         f"The arguments for {call.name} {problem}: {shown} Call it again with a JSON object.", "failed"
     )
 
@@ -113,7 +115,7 @@ async def _read_or_repair(job: Job) -> None:
         try:
             _read(job, call)
             job.tool.decode(job.given)
-        except (Turned, InvalidArguments) as error:
+        except (TurnedAway, InvalidArguments) as error:
             return InvalidArguments(str(error))
         return None
 
@@ -123,8 +125,8 @@ async def _read_or_repair(job: Job) -> None:
     if fault := fault_in(call):
         repaired = await seat.spec.repair(call, fault, seat, job.plan, ask_aside)
         if repaired is None or fault_in(repaired):
-            raise Turned(f"{fault} An attempt to repair the call failed.", "failed", "repair_failed")
-        job.fault = fault
+            raise TurnedAway(f"{fault} An attempt to repair the call failed.", "failed", "repair_failed")
+        job.mended_fault = fault
         job.post(Repaired(job.state.key, repaired.name, repaired.arguments))
 
 
@@ -136,14 +138,15 @@ async def _seek_approval(job: Job) -> None:
         asks = asks or await rule(shown, job)
     if not asks:
         return
-    if job.fault or job.state.repaired:
-        raise Turned(
-            f"{job.fault or 'The call was invalid.'} A call that needs approval is not repaired.", "failed"
+    if job.mended_fault or job.state.repaired:
+        raise TurnedAway(
+            f"{job.mended_fault or 'The call was invalid.'} A call that needs approval is not repaired.",
+            "failed",
         )
     risk = "medium" if tool.approval is True and not seat.spec.approvals else "high"
     ruling = await _ask_guards(job, tool_use(PermissionRequest, job, risk))
     if ruling.blocked is not None:
-        raise Turned(ruling.blocked)
+        raise TurnedAway(ruling.blocked)
     if tool.source == "builtin" or (ruling.results and all(it.decision == "allow" for it in ruling.results)):
         return
     timeout = seat.spec.limits.approval_timeout
@@ -163,14 +166,14 @@ async def _act_on_decision(job: Job, answer: Answer) -> None:
     pending = job.state.pending
     assert pending
     if answer.verb == "expire":
-        raise Turned("Nobody approved this call in time, so it was not run.", "expired")
+        raise TurnedAway("Nobody approved this call in time, so it was not run.", "expired")
     if answer.verb != "approve":
-        raise Turned(f"The user refused this call. {answer.value or ''}".strip(), code="rejected")
+        raise TurnedAway(f"The user refused this call. {answer.value or ''}".strip(), code="rejected")
     try:
         if answer.digest != pending.digest:
             raise InvalidArguments("its stored arguments are not those that were approved")
         _decode_again(job, pending.arguments)
-    except (Turned, InvalidArguments) as error:
+    except (TurnedAway, InvalidArguments) as error:
         _reopen(job, pending, f"is approved but cannot run: {error}")
     job.is_rewritten = True
     if job.tool.validate:
@@ -179,7 +182,7 @@ async def _act_on_decision(job: Job, answer: Answer) -> None:
 
 def _reopen(job: Job, pending: Pending, why: str) -> NoReturn:
     """The answer is not used up, so that an agent which has the tool can still act on it."""
-    job.seat.tree.stale = StaleApproval(f"{pending.id!r} {why}", pending.id)
+    job.seat.tree.stale_approval = StaleApproval(f"{pending.id!r} {why}", pending.id)
     job.post(Reopened(pending.id))
     raise Waits from None
 
@@ -193,7 +196,7 @@ def _take_up_again(job: Job) -> None:
             tool = job.plan.tools.get(state.call.name)
             given = _parse(state.call, tool is not None and tool.has_decimals)
         _decode_again(job, given)
-    except (Turned, InvalidArguments) as error:
+    except (TurnedAway, InvalidArguments) as error:
         if state.pending and state.answer and state.answer.verb == "resolve":
             _reopen(job, state.pending, f"has a result that cannot be used: {error}")
         raise
@@ -204,6 +207,6 @@ def _decode_again(job: Job, given: JsonObject) -> None:
     # A call that is under way is not undone by its tool having been switched off since.
     tool: ToolSpec | None = job.plan.tools.get(name) or job.seat.spec.tools.get(name)
     if tool is None:
-        raise Turned(f"The tool {name!r} is no longer available.", "failed")
+        raise TurnedAway(f"The tool {name!r} is no longer available.", "failed")
     job.tool, job.given = tool, given
     job.arguments = tool.decode(given)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -17,7 +18,6 @@ from ..protocol.entries import Entry, Finished, StateChanged
 from ..protocol.events import CallProgress, StateUpdated
 from ..protocol.jsontext import Json, JsonObject
 from ..protocol.spec import Plan, ToolSpec
-from .mailbox import Command, Confirm, Receipt
 from .seat import Seat
 from .tree import logger
 
@@ -36,23 +36,23 @@ class Job:
     given: JsonObject  # The arguments as JSON, and `arguments` as the body takes them.
     arguments: Any
     scope: trio.CancelScope | None = None  # Only a task, or a call with a timeout, has one.
-    verdict: Finished | None = None  # The outcome if that scope is cancelled on purpose.
+    cancellation: Finished | None = None  # The outcome if that scope is cancelled on purpose.
     slots: list[trio.CapacityLimiter] | None = None
     log: TaskLog | None = None
     children: dict[str, Child] | None = None
-    asked: dict[str, int] | None = None  # How often `ctx.run` was given each agent and input.
+    nested_runs: dict[str, int] | None = None  # How often `ctx.run` was given each agent and input.
     on_release: Callable[[], None] | None = None  # Frees a task's slot.
     on_mail: Callable[[], None] | None = None
-    fault: Exception | None = None  # What a repair mended.
+    mended_fault: Exception | None = None  # What was wrong with the call before its repair.
     is_rewritten = False  # The arguments are not just what the model wrote.
-    is_over = False
+    is_over = False  # The body has ended, though its outcome may not be journaled yet.
     is_suspended = False
-    was_cut_short = False
+    was_cut_short = False  # The body was cancelled.
     _notes_read = 0
     _holds = 0  # Waits that have stopped the clock.
     _time_left = math.inf
     _nested: trio.CapacityLimiter | None = None
-    _news: trio.Event | None = None
+    _mail_came: trio.Event | None = None
 
     def __init__(self, seat: Seat, plan: Plan, state: CallState) -> None:
         self.seat = seat
@@ -79,11 +79,6 @@ class Job:
             timeout = self.seat.spec.limits.tool_timeout
         return timeout if timeout and timeout > 0 else None
 
-    async def confirm(self) -> None:
-        """Wait until what has been posted would survive a crash. Call it only where there is a store."""
-        self.seat.mailbox.post(Command(Confirm(), receipt := Receipt()))
-        await receipt.wait()
-
     def ack(self) -> str | JsonObject | None:
         """The work is under way by now, so a fault in its acknowledgement does not fail the call."""
         try:
@@ -108,14 +103,14 @@ class Job:
             child.forward_mail()
         if self.on_mail:
             self.on_mail()
-        if self._news is not None:
-            self._news.set()
-            self._news = None
+        if self._mail_came is not None:
+            self._mail_came.set()
+            self._mail_came = None
 
-    async def news(self) -> None:
-        if self._news is None:
-            self._news = trio.Event()
-        await self._news.wait()
+    async def wait_for_mail(self) -> None:
+        if self._mail_came is None:
+            self._mail_came = trio.Event()
+        await self._mail_came.wait()
 
     @property
     def unread(self) -> int:
@@ -134,7 +129,7 @@ class Job:
         while True:
             with contextlib.suppress(trio.WouldBlock):
                 return self.take_message()
-            await self.news()
+            await self.wait_for_mail()
 
     @contextlib.contextmanager
     def off_the_clock(self) -> Iterator[None]:
@@ -164,15 +159,19 @@ class Job:
         self._nested = self._nested or trio.CapacityLimiter(self.seat.spec.limits.subagents)
         return self._nested
 
+    def release_slots(self) -> None:
+        slots, on_release, self.slots, self.on_release = self.slots, self.on_release, None, None
+        self._release(slots, on_release)
+
     def hand_over_slots(self) -> Callable[[], None]:
         """For a body that outlives its call, as a thread can. Its slots stay taken until this is called."""
-        slots, on_release = self.slots or [], self.on_release
-        self.slots = self.on_release = None
+        slots, on_release, self.slots, self.on_release = self.slots, self.on_release, None, None
+        return functools.partial(self._release, slots, on_release)
 
-        def release() -> None:
-            for slot in slots:
-                slot.release_on_behalf_of(self)
-            if on_release:
-                on_release()
-
-        return release
+    def _release(
+        self, slots: list[trio.CapacityLimiter] | None, on_release: Callable[[], None] | None
+    ) -> None:
+        for slot in slots or ():
+            slot.release_on_behalf_of(self)
+        if on_release:
+            on_release()

@@ -1,7 +1,7 @@
 """Concurrency limits for a loop's foreground calls, granted in call order.
 
 Calls pass their gates at different speeds, and trio runs tasks in no set order. So each call has a
-place in a line, and asks for its slots only once the call before it has.
+ticket for a line, and asks for its slots only once the call before it has.
 """
 
 from __future__ import annotations
@@ -20,10 +20,10 @@ class Line:
         self._running = 0
         self._idle = trio.lowlevel.ParkingLot()
 
-    def join(self) -> Place:
-        place = Place(self, self._last)
-        self._last = place.passed
-        return place
+    def join(self) -> Ticket:
+        ticket = Ticket(self, self._last)
+        self._last = ticket.passed
+        return ticket
 
     def limiters_for(self, tool: ToolSpec) -> list[trio.CapacityLimiter]:
         """The tool's own comes first, so that a call waiting for it holds no slot of the round."""
@@ -40,7 +40,9 @@ class Line:
         self._last, self._running = None, 0
 
 
-class Place:
+class Ticket:
+    """A call's place in the line. `passed` lets the next call ask for its slots."""
+
     def __init__(self, line: Line, ahead: trio.Event | None) -> None:
         self._line = line
         self._ahead = ahead
@@ -68,6 +70,7 @@ class Place:
             job.slots.append(limiter)
 
     async def step_aside(self) -> None:
+        """For a call that needs no slot. Those behind it must still not overtake those ahead."""
         await self._reach_the_front()
         self.passed.set()
 

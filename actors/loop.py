@@ -2,6 +2,8 @@
 
 It does one thing over and over: journal what its mailbox holds, ask the ledger what is owed, and
 set that going. It never waits for a model or a tool. Those run in its nursery and report back.
+
+`run` is its lifetime, `_serve` its cycle, `_handle` what comes in and `_do_what_is_owed` what goes out.
 """
 
 from __future__ import annotations
@@ -12,20 +14,20 @@ import trio
 
 from ..protocol import entries as e
 from ..protocol import reasons
-from ..protocol.calls import CallState
 from ..protocol.errors import RunOver
 from ..protocol.events import RunEnded, RunStarted
 from ..protocol.hooks import SessionEnd, Stop
 from ..protocol.ledger import Owed
 from . import mailbox as m
 from .alarms import Alarms
+from .cancellation import release_frames
 from .desk import Desk
+from .interruption import break_off_round
 from .job import Job
-from .opening import Opening, begin, broken_off
+from .opening import Opening, begin
 from .pool import Pool
 from .scribe import Scribe
 from .seat import Seat
-from .tree import release_frames
 from .turn import Turns
 
 
@@ -39,7 +41,7 @@ class Loop:
         self._desk = Desk(seat, self._scribe)
         self._inbox = None if seat.parent else seat.tree.inbox
         self._pool: Pool | None = None
-        self._turn: trio.CancelScope | None = None
+        self._turn: trio.CancelScope | None = None  # Set while a turn is under way.
         self._is_interrupting = False
         self._gather_until: float | None = None
         self._input_in_hand = 0  # The latest input that there was when the run or its last turn began.
@@ -76,7 +78,7 @@ class Loop:
             if SessionEnd in seat.spec.hooks:
                 with trio.move_on_after(seat.spec.limits.callback_timeout, shield=True):
                     await seat.hook(SessionEnd(ended.status, ended.reason, usage))
-            if self._desk.owes_word:
+            if self._desk.must_acknowledge:
                 await self._desk.close()
             seat.publish(RunEnded(ended.status, ended.reason, usage))
             del seat.tree.seats[seat.origin.route]
@@ -99,10 +101,11 @@ class Loop:
                 self._inbox.take(await self._inbox.screened(seat), seat, self._record)
             self._alarms.ring()
             owed = self._do_what_is_owed()
-            if self._desk.owes_word:
+            if self._desk.must_acknowledge:
                 await self._desk.acknowledge()
             if owed is Owed.END and self._turns.concluded_at != ledger.position:
-                if Stop in seat.spec.hooks:  # It may take long, and the mailbox is served meanwhile.
+                # The answer may yet be objected to. A hook can take long over that, so it gets a turn.
+                if Stop in seat.spec.hooks:
                     self._turn = trio.CancelScope()
                     seat.nursery.start_soon(self._take_turn, self._turn, self._turns.conclude)
                 else:
@@ -117,11 +120,11 @@ class Loop:
 
     @property
     def _stays_for_answers(self) -> bool:
-        return self._seat.tree.waits and not (self._seat.parent or self._seat.tree.stale)
+        return self._seat.tree.waits_for_answers and not (self._seat.parent or self._seat.tree.stale_approval)
 
     def _handle(self, message: m.Message) -> None:
         match message:
-            case e.Started() | e.Finished():
+            case e.Started() | e.Finished():  # Recorded like any entry, but by far the most frequent.
                 self._record(message)
             case m.TurnEnded():
                 self._turn, self._error = None, self._error or message.error
@@ -139,7 +142,7 @@ class Loop:
                 assert self._pool
                 self._pool.is_stopping = False
             case m.Posted():
-                pass
+                pass  # It only wakes the loop, which then reads the inbox.
             case _:
                 self._record(message)
 
@@ -148,7 +151,9 @@ class Loop:
         if self._is_interrupting:
             if self._turn or (self._pool and self._pool.is_stopping):
                 return Owed.WAIT
-            self._finish_interrupt()
+            self._is_interrupting = False
+            self._record(e.Interrupted(rests=ledger.last_input == self._input_in_hand))
+            break_off_round(seat, self._scribe)
         if ledger.tasks and not (self._turn or ledger.round):
             self._scribe.tasks.dismiss_unwanted()
         # A round waits for its turn to end, since the loop check may yet refuse some of its calls.
@@ -169,7 +174,7 @@ class Loop:
         """Whether the first undelivered result has waited long enough for others."""
         if self._gather_until is None:
             self._gather_until = trio.current_time() + self._seat.spec.tasks.gather
-            self._alarms.after(self._seat.spec.tasks.gather, lambda _: None, None)
+            self._alarms.after(self._seat.spec.tasks.gather, lambda _: None, None)  # Just to wake up.
         return trio.current_time() >= self._gather_until
 
     def _start_calls(self) -> None:
@@ -195,36 +200,12 @@ class Loop:
         self._seat.mailbox.post(m.TurnEnded(error))
 
     def _interrupt(self) -> None:
+        """Begin to stop the foreground. `_do_what_is_owed` journals the interrupt once it has."""
         self._is_interrupting = True
         if self._pool:
             self._pool.stop()
         if self._turn:
             self._turn.cancel()
-
-    def _finish_interrupt(self) -> None:
-        """The turn and the pool have stopped. Give every call of the round its output."""
-        ledger, tasks = self._ledger, self._scribe.tasks
-        self._is_interrupting = False
-        self._record(e.Interrupted(rests=ledger.last_input == self._input_in_hand))
-        for state in list(ledger.open.values()):
-            job = tasks.live.get(state.key)
-            if state.waits:
-                if self._holds_its_round(state):
-                    self._record(broken_off(state))
-            elif job and job.tool.lifecycle == "sync":
-                tasks.cancel(state, "The call was interrupted.")
-            elif job:
-                tasks.send_to_background(job)
-            elif state.late or (state.answer and state.answer.verb != "approve"):
-                ledger.ready[state.key] = state  # It was only passing through the pool.
-            else:
-                self._record(broken_off(state))
-
-    def _holds_its_round(self, state: CallState) -> bool:
-        """Whether a call that awaits an answer is in the foreground: neither a task, nor about to be one."""
-        assert self._seat.plan
-        tool = self._seat.plan.tools.get(state.call.name)
-        return not (state.late or (state.suspended and tool and tool.lifecycle == "background"))
 
     def _end(self, status: e.Status) -> e.Ended:
         """Every child has exited. Keep what they finished, and close what cannot be taken up again."""
@@ -235,10 +216,10 @@ class Loop:
             elif isinstance(message, m.Command):
                 message.receipt.settle(RunOver("the run ended before it began"))
         for job in list(self._scribe.jobs.values()):
-            if job.verdict:
-                self._record(job.verdict)
+            if job.cancellation:
+                self._record(job.cancellation)
             elif job.was_cut_short and not (job.tool.retry_safe or job.tool.is_subagent):
-                self._record(broken_off(job.state))
+                self._record(job.state.broken_off())
         reason = self._ledger.stop_reason if status == "stopped" else None
         if status == "failed" or (status == "cancelled" and tree.error and not seat.parent):
             status, reason = "failed", type(self._error or tree.error).__name__

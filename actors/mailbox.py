@@ -159,3 +159,9 @@ async def command(mailbox: Mailbox[Message], body: Deliver | SendToTask | Cancel
     receipt = Receipt()
     mailbox.post(Command(body, receipt))
     return await receipt.wait()
+
+
+async def confirm(mailbox: Mailbox[Message]) -> None:
+    """Wait until what has been posted would survive a crash. Call it only where there is a store."""
+    mailbox.post(Command(Confirm(), receipt := Receipt()))
+    await receipt.wait()

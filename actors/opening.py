@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-
 from attrs import evolve, frozen
 
-from ..protocol import acceptance, notices, reasons, routes
-from ..protocol.calls import CallState
-from ..protocol.entries import Answered, Began, Ended, Entry, Finished, Input, Joined
+from ..protocol import acceptance, reasons, routes
+from ..protocol.entries import Answered, Began, Ended, Input
 from ..protocol.errors import InvalidJournal, PromptRejected, Refused
-from ..protocol.folding import fold
+from ..protocol.folding import settle_accounts
 from ..protocol.hooks import SessionStart, UserPromptSubmit
 from ..protocol.items import Item, Message
 from ..protocol.ledger import Ledger
 from ..protocol.letters import is_news
 from ..protocol.pending import Answer
-from ..protocol.usage import Usage
 from .scribe import Scribe
 from .seat import Seat
 from .tree import Tree
@@ -27,13 +23,13 @@ class Opening:
     """What a run is started with. A `key` that the journal has seen adds no input.
 
     Attributes:
-        is_encore: The run had ended, and goes on for letters that came before it gave up its lease.
+        is_for_late_letters: The run had ended, but letters came before it gave up its lease.
     """
 
     items: tuple[Item, ...] = ()
     answers: tuple[Answer, ...] = ()
     key: str | None = None
-    is_encore: bool = False
+    is_for_late_letters: bool = False
 
     @property
     def input_key(self) -> str | None:
@@ -54,13 +50,13 @@ class Opening:
     def goes_on(self, ledger: Ledger) -> bool:
         """Whether this run, with nothing to add, is to get the answer that an interrupt broke off."""
         was_interrupted = ledger.ended is not None and ledger.ended.reason == reasons.INTERRUPTED
-        is_asked_for = not (self.items or self.is_encore or self.is_repeat(ledger))
+        is_asked_for = not (self.items or self.is_for_late_letters or self.is_repeat(ledger))
         return was_interrupted and is_asked_for and (ledger.was_cut or ledger.ends_unanswered())
 
     def is_fresh(self, ledger: Ledger, has_letters: bool) -> bool:
         if ledger.began is None:
             return True
-        if self.is_encore or self.is_repeat(ledger) or ledger.awaited:
+        if self.is_for_late_letters or self.is_repeat(ledger) or ledger.awaited:
             return False
         has_news = bool(self.items or ledger.queued or has_letters)
         return self.moves_on(ledger) or (is_final(ledger.ended) and has_news)
@@ -71,12 +67,6 @@ def is_final(ended: Ended | None) -> bool:
     if ended is None or ended.status not in ("complete", "stopped"):
         return False
     return not reasons.is_budget(ended.reason)
-
-
-def broken_off(state: CallState) -> Finished:
-    # A manual call has no body here, but its client may have begun the work.
-    has_begun = state.started or (state.pending is not None and state.pending.kind == "manual")
-    return notices.failure(state.key, "cancelled", notices.INTERRUPTED if has_begun else notices.NOT_RUN)
 
 
 async def screen(seat: Seat, items: tuple[Item, ...]) -> tuple[Item, ...]:
@@ -91,19 +81,6 @@ async def screen(seat: Seat, items: tuple[Item, ...]) -> tuple[Item, ...]:
                 raise PromptRejected(ruling.blocked)
             screened[index] = evolve(item, content=ruling.payload.prompt) if ruling.mutated else item
     return tuple(screened)
-
-
-def settle_accounts(id: str, journals: Mapping[str, list[Entry]], ledger: Ledger) -> Iterator[Entry]:
-    """After a crash, the entries that bring a journal up to date with what its children spent."""
-    for key in sorted(ledger.unjoined):
-        yield Joined(key, total_usage(id, journals, routes.join(ledger.route, key)))
-
-
-def total_usage(id: str, journals: Mapping[str, list[Entry]], route: str = "") -> Usage:
-    ledger = fold(journals.get(route, []), id, route)
-    for entry in list(settle_accounts(id, journals, ledger)):
-        ledger.apply(entry)
-    return ledger.usage
 
 
 def check_children(tree: Tree, ledger: Ledger) -> None:
@@ -151,7 +128,7 @@ async def begin(seat: Seat, scribe: Scribe, opening: Opening) -> None:
     is_fresh = opening.is_fresh(ledger, any(is_news(entry, ledger) for entry in posted))
     if opening.moves_on(ledger):
         for state in [state for state in ledger.open.values() if not (state.pending or state.below)]:
-            scribe.record(broken_off(state))
+            scribe.record(state.broken_off())
     if inbox:
         inbox.take(letters, seat, scribe.record)
     # Input comes first, so that a journal which has a run's key also has its input.
@@ -176,4 +153,4 @@ async def begin(seat: Seat, scribe: Scribe, opening: Opening) -> None:
     if ledger.pendings:
         scribe.report_pendings()
     if not seat.parent:
-        seat.tree.start_clock(ledger)
+        seat.tree.start_budget(ledger)

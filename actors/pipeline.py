@@ -18,10 +18,11 @@ from ..protocol.hooks import PostToolUse, PostToolUseFailure
 from ..protocol.items import Text
 from ..protocol.pending import Answer, Pending, PendingKind
 from ..protocol.spec import Deferral, Rendered
-from .gate import Turned, Waits, pass_gate, tool_use
+from .cancellation import without_failures
+from .gate import TurnedAway, Waits, pass_gate, tool_use
 from .job import Job
-from .limits import Place
-from .mailbox import Admit
+from .limits import Ticket
+from .mailbox import Admit, confirm
 from .spend import Exhausted
 from .tree import logger
 
@@ -33,7 +34,7 @@ class Abandoned(Exception):
 
 
 @trio.lowlevel.enable_ki_protection
-async def run_call(job: Job, place: Place | None) -> None:
+async def run_call(job: Job, ticket: Ticket | None) -> None:
     state = job.state
     try:
         await pass_gate(job)
@@ -41,26 +42,26 @@ async def run_call(job: Job, place: Place | None) -> None:
         if state.answer and state.pending and state.pending.kind != "approval":
             await _take_answer(job, state.answer)
         elif state.started and not (tool.retry_safe or tool.is_subagent):
-            raise Turned(notices.OUTCOME_UNKNOWN, "unknown", "outcome_unknown")
+            raise TurnedAway(notices.OUTCOME_UNKNOWN, "unknown", "outcome_unknown")
         elif tool.lifecycle == "manual":
             _pause(job, "manual")
         elif tool.lifecycle == "background" or tool.is_subagent:
             job.seat.mailbox.post(Admit(job))
         else:
-            if place and tool.source != "builtin":
-                await place.take_slots(job)
-            elif place:
-                await place.step_aside()
+            if ticket and tool.source != "builtin":
+                await ticket.take_slots(job)
+            elif ticket:
+                await ticket.step_aside()
             await run_body(job)
     except Exception as error:
         await _fail(job, error)
     except BaseExceptionGroup as group:
-        raise _without_failures(job, group) from None
+        raise without_failures(group, f"call {job.id}") from None
     finally:
         if job.slots:
-            job.hand_over_slots()()
-    if place:
-        await place.leave()
+            job.release_slots()
+    if ticket:
+        await ticket.leave()
 
 
 async def run_task(job: Job) -> None:
@@ -69,16 +70,7 @@ async def run_task(job: Job) -> None:
     except Exception as error:
         await _fail(job, error)
     except BaseExceptionGroup as group:
-        raise _without_failures(job, group) from None
-
-
-def _without_failures(job: Job, group: BaseExceptionGroup[BaseException]) -> BaseException:
-    """A body's nursery can fail just as it is cancelled. The cancellation must not carry that out."""
-    failures, rest = group.split(Exception)
-    if failures:
-        logger.error("call %s of %r raised", job.id, job.state.call.name, exc_info=failures)
-    assert rest
-    return rest
+        raise without_failures(group, f"call {job.id}") from None
 
 
 async def run_body(job: Job) -> None:
@@ -88,14 +80,14 @@ async def run_body(job: Job) -> None:
             await seat.tree.spend.take_call()
         except Exhausted as exhausted:
             job.post(Halted(exhausted.reason))
-            raise Turned(f"This call was not run: {exhausted}.") from None
+            raise TurnedAway(f"This call was not run: {exhausted}.") from None
         job.post(Started(state.key, job.given if job.is_rewritten else None))
         # A subagent's own entries follow in the same stream, and it waits for those before it acts.
         if seat.tree.writer and not tool.is_subagent:
             try:
-                await job.confirm()
+                await confirm(seat.mailbox)
             except trio.Cancelled:
-                job.post(job.verdict or notices.failure(state.key, "cancelled", notices.NOT_RUN))
+                job.post(job.cancellation or notices.failure(state.key, "cancelled", notices.NOT_RUN))
                 raise
     is_observed = seat.tree.events is not None
     if is_observed:
@@ -142,8 +134,8 @@ class Expired(Exception):
     """The call's own scope was cancelled: by its timeout, or on purpose."""
 
     def __init__(self, job: Job) -> None:
-        super().__init__(f"{job.state.call.name} was cancelled" if job.verdict else timeout_message(job))
-        self.outcome = job.verdict or timed_out(job)
+        super().__init__(f"{job.state.call.name} was cancelled" if job.cancellation else timeout_message(job))
+        self.outcome = job.cancellation or timed_out(job)
 
 
 def timeout_message(job: Job) -> str:
@@ -216,7 +208,7 @@ async def _fail(job: Job, error: Exception) -> None:
     match error:
         case Waits():
             return
-        case Turned():
+        case TurnedAway():
             job.post(notices.failure(key, error.status, str(error), error.code))
             return
         case Expired():
@@ -279,6 +271,6 @@ async def _take_answer(job: Job, answer: Answer) -> None:
         raise ToolError(answer.value or "The call failed.")
     if answer.verb != "resolve":
         status = _ANSWERED_AS[answer.verb]
-        raise Turned(f"The call has no result: it was {status}. {answer.value or ''}".strip(), status)
+        raise TurnedAway(f"The call has no result: it was {status}. {answer.value or ''}".strip(), status)
     value = await tool.receive(answer.value, job.arguments, job) if tool.receive else answer.value
     await _finish_with_callbacks(job, value, tool.render(value), 0.0)

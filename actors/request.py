@@ -24,7 +24,7 @@ from ..protocol.hooks import PostModelCall
 from ..protocol.items import Item
 from ..protocol.model import MAX_CALLS_PER_RESPONSE, Model, Request, Response, Settings
 from ..protocol.usage import NO_USAGE, Price, Usage
-from .mailbox import Command, Confirm, Receipt
+from .mailbox import confirm
 from .seat import Seat
 from .spend import Hold
 
@@ -163,8 +163,7 @@ class _Attempt:
     async def _respond(self, estimate: int) -> Response:
         seat = self._seat
         if seat.tree.writer and self._intent.purpose == "repair":
-            seat.mailbox.post(Command(Confirm(), receipt := Receipt()))
-            await receipt.wait()
+            await confirm(seat.mailbox)
         elif seat.tree.writer:
             await seat.tree.writer.flush()
         if self._side_items is None:

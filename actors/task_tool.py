@@ -119,7 +119,7 @@ async def _wait(job: Job, states: list[CallState], seconds: float) -> None:
     with trio.move_on_after(seconds):
         for state in states:
             while task := live.get(state.key):
-                await task.news()
+                await task.wait_for_mail()
 
 
 TASK_TOOL_SPEC = ToolSpec(

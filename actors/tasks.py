@@ -11,17 +11,17 @@ import trio
 
 from ..protocol import notices, reasons
 from ..protocol.calls import CallState
-from ..protocol.entries import Admitted, Backgrounded, Dismissed, Entry, Finished, Sent
+from ..protocol.entries import Admitted, Backgrounded, Dismissed, Entry, Sent
 from ..protocol.errors import Refused
 from ..protocol.items import text_of
 from ..protocol.jsontext import Json
 from .alarms import Alarms
+from .cancellation import release_frames
 from .job import MAX_UNREAD_MESSAGES, Job
 from .mailbox import TaskExited
 from .pipeline import run_task, timed_out
 from .seat import Seat
 from .task_log import TaskLog
-from .tree import release_frames
 
 _STARTS_PER_TICK = 16
 
@@ -36,8 +36,8 @@ class Tasks:
         self._queues: dict[str, list[tuple[int, Job]]] = {}  # Heaps: calls pass their gates in any order.
         self._running: set[Job] = set()
         self._by_tool: Counter[str] = Counter()
-        self._by_kind: Counter[bool] = Counter()
-        self._is_paced = False
+        self._by_kind: Counter[bool] = Counter()  # By `is_subagent`, as each kind has its own limit.
+        self._is_paced = False  # Enough have been started in this tick.
         self.live: dict[str, Job] = {}  # Running or queued.
         self.logs: dict[str, TaskLog] = {}
         self.settled_at: dict[str, float] = {}
@@ -78,9 +78,9 @@ class Tasks:
 
     def _has_room(self, job: Job) -> bool:
         tool, limits = job.tool, self._seat.spec.limits
-        return self._by_kind[tool.is_subagent] < (
-            limits.subagents if tool.is_subagent else limits.background
-        ) and (self._by_tool[tool.definition.name] < (tool.max_concurrency or math.inf))
+        if self._by_kind[tool.is_subagent] >= (limits.subagents if tool.is_subagent else limits.background):
+            return False
+        return self._by_tool[tool.definition.name] < (tool.max_concurrency or math.inf)
 
     def _start(self, job: Job) -> None:
         self._running.add(job)
@@ -102,7 +102,7 @@ class Tasks:
         except (trio.Cancelled, BaseExceptionGroup) as cancelled:
             release_frames(cancelled)
             raise
-        job.hand_over_slots()()
+        job.release_slots()
 
     def exited(self, job: Job) -> None:
         self._running.discard(job)
@@ -117,8 +117,8 @@ class Tasks:
             self.settled_at[state.key] = self._seat.tree.now()
             if outcome.status != "completed" and state.key in self.logs:
                 self.logs[state.key].add(text_of(outcome.content), system=True)
-        elif job and job.verdict:
-            self._record(job.verdict)  # It paused just as it was cancelled.
+        elif job and job.cancellation:
+            self._record(job.cancellation)  # It paused just as it was cancelled.
         if job:
             job.notify()
 
@@ -135,16 +135,16 @@ class Tasks:
 
     def cancel(self, state: CallState, reason: str) -> bool:
         job = self.live.get(state.key)
-        if state.outcome or (job and (job.is_over or job.verdict)):
+        if state.outcome or (job and (job.is_over or job.cancellation)):
             return False
-        verdict: Finished = notices.failure(state.key, "cancelled", reason or "The task was cancelled.")
+        outcome = notices.failure(state.key, "cancelled", reason or "The task was cancelled.")
         if job in self._running:
             assert job
             assert job.scope
-            job.verdict = verdict
+            job.cancellation = outcome
             job.scope.cancel()
         else:
-            self._record(verdict)
+            self._record(outcome)
         return True
 
     def dismiss_unwanted(self) -> None:
@@ -161,7 +161,7 @@ class Tasks:
 
     def send(self, state: CallState, message: Json) -> bool:
         job = self.live.get(state.key)
-        if state.outcome or (job and (job.verdict or (job.is_over and not job.is_suspended))):
+        if state.outcome or (job and (job.cancellation or (job.is_over and not job.is_suspended))):
             return False
         if state.is_deferred:
             raise Refused("a deferred task runs elsewhere, and cannot be sent messages")

@@ -64,10 +64,12 @@ class Tree:
         journals: The entries of every loop there has been, by route.
         now: Unix time.
         check: Raises `InvalidArguments` if a value does not fit a JSON Schema.
-        waits: Whether the root stays alive for answers instead of pausing.
+        waits_for_answers: Whether the root stays alive for answers instead of pausing.
         host: What the engine gives its own tools to work with. Actors do not look inside.
         error: What failed the run.
-        stale: An approval that could not be acted on. It is raised once the rest has run its course.
+        stale_approval: One that could not be acted on. It is raised once the rest has run its course.
+        seats: Of the loops that are running, by route.
+        deferred_ids: The ids that tools have given to `ctx.defer`, anywhere in the tree.
     """
 
     id: str
@@ -80,7 +82,7 @@ class Tree:
     inbox: Inbox | None = None
     events: EventLog | None = None
     signer: Signer | None = None
-    waits: bool = False
+    waits_for_answers: bool = False
     host: Any = None
     graft: Graft | None = None
     ties: Ties | None = None
@@ -90,7 +92,7 @@ class Tree:
     nursery: trio.Nursery = field(init=False)
     seats: dict[str, Seat] = field(factory=dict)
     error: Exception | None = None
-    stale: Exception | None = None
+    stale_approval: Exception | None = None
     deadline: float = math.inf
     deferred_ids: set[str] = field(factory=set)
     _is_started: bool = False
@@ -106,7 +108,7 @@ class Tree:
         """Whether no loop has entries waiting in its mailbox."""
         return all(seat.mailbox.is_empty for seat in self.seats.values())
 
-    def start_clock(self, root: Ledger) -> None:
+    def start_budget(self, root: Ledger) -> None:
         """Hold the run to its budget, less what it had spent before a pause or a crash."""
         self.deferred_ids.update(root.deferred)
         if self._is_started:
@@ -134,11 +136,3 @@ async def run_detached(work: Callable[[], Awaitable[object]], timeout: float) ->
             logger.exception("detached work failed")
     if scope.cancelled_caught:
         logger.warning("detached work was cancelled after %g s", timeout)
-
-
-def release_frames(cancellation: BaseException) -> None:
-    """A nursery keeps each task's `Cancelled` until the last is gone, and a traceback keeps its frames.
-
-    With thousands of subagents that brings on full garbage collections, which cost more than the rest.
-    """
-    cancellation.__traceback__ = None

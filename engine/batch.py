@@ -104,7 +104,9 @@ class Batch(Generic[OutputT, InputT]):
         try:
             item = await self._ended.receive()
         except trio.EndOfChannel:
-            raise self._halt or StopAsyncIteration from self._halt and self._halt.__cause__
+            if self._halt:
+                raise self._halt from self._halt.__cause__
+            raise StopAsyncIteration from None
         self._room.release()
         return item
 

@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from attrs import field, frozen
 
-from .consulting import consult
 from .protocol import choices, notices, shrinking
 from .protocol.errors import CallbackError, ContextOverflow, ProviderError, UsageError
 from .protocol.items import Item, Message
@@ -18,6 +17,7 @@ from .protocol.model import Settings
 from .protocol.options import must_be, whole
 from .protocol.shrinking import CHARS_PER_TOKEN, tokens
 from .protocol.spec import Ask, Place
+from .user_code import consult
 
 INSTRUCTIONS = (
     "Summarise this record of an agent's work, so that the agent can carry on from the summary alone. "

@@ -10,7 +10,6 @@ from attrs import frozen
 
 from . import repair
 from .agent import Agent
-from .consulting import consult
 from .guard import Guarding
 from .hooks.lineage import Lineage
 from .output import OutputType
@@ -22,7 +21,7 @@ from .protocol.model import Model
 from .protocol.spec import AgentSpec, Place
 from .stop import step_count_is
 from .tools import Context
-from .user_code import settled
+from .user_code import consult, settled
 
 if TYPE_CHECKING:
     from .actors.job import Job

@@ -172,7 +172,7 @@ class Execution:
             context=options.get("context"),
             events=host.broadcaster.open_log(replay) if replay else None,
             signer=host.signer,
-            waits=options.get("on_pending") == "wait",
+            waits_for_answers=options.get("on_pending") == "wait",
             host=host,
             deadline=deadline,
             graft=graft,
@@ -205,7 +205,7 @@ class Execution:
     async def run(self) -> None:
         try:
             if self._is_over:
-                self._retell()
+                self._publish_past_run()
             else:
                 await self._run_tree()
             return
@@ -230,13 +230,13 @@ class Execution:
             async with trio.open_nursery() as tree.nursery:
                 try:
                     await Loop(self.seat).run(self._opening)
-                    while self._lease and not tree.stale and not await self._lease.finish():
+                    while self._lease and not tree.stale_approval and not await self._lease.finish():
                         self.seat = Seat(tree, self.seat.spec, self.seat.origin, ledger=self.seat.ledger)
-                        await Loop(self.seat).run(Opening(is_encore=True))
+                        await Loop(self.seat).run(Opening(is_for_late_letters=True))
                 except Exception as error:
                     self.error = error
 
-    def _retell(self) -> None:
+    def _publish_past_run(self) -> None:
         """For a key whose run is over. Nothing runs."""
         seat, ended = self.seat, self.seat.ledger.ended
         assert ended
@@ -245,7 +245,7 @@ class Execution:
 
     def _sum_up(self) -> None:
         tree, ledger = self.tree, self.seat.ledger
-        self.error = tree.error or self.error or tree.stale
+        self.error = tree.error or self.error or tree.stale_approval
         is_ended = ledger.position > self._position_before and not isinstance(self.error, StoreError)
         ended = ledger.ended if is_ended else None
         status: Status = ended.status if ended else "failed" if self.error else "cancelled"

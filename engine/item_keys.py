@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .actors.opening import total_usage
 from .actors.spend import Spend
 from .agent import Agent
 from .inputs import Input, to_items
 from .protocol import entries, records
 from .protocol.errors import UnknownConversation, UsageError
 from .protocol.fingerprint import fingerprint
+from .protocol.folding import total_usage
 from .protocol.store import Store
 from .protocol.usage import Tally, Usage
 from .providers.quota import MINUTE

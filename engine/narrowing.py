@@ -12,11 +12,11 @@ from typing import Any
 from attrs import evolve
 
 from .agent import Agent, Turn
-from .consulting import consult
 from .protocol.errors import CallbackError
 from .protocol.model import Definition, ServerTool
 from .protocol.spec import Place, Plan
 from .toolsets import Member, ToolSet
+from .user_code import consult
 
 
 class Narrowing:

@@ -7,7 +7,6 @@ from typing import Any
 
 from .actors.task_tool import TASK_TOOL_SPEC
 from .agent import Agent, Turn
-from .consulting import consult
 from .guard import Guarding
 from .inputs import to_items
 from .narrowing import Narrowing
@@ -21,6 +20,7 @@ from .protocol.steps import Step
 from .shapes import to_json
 from .tools import Tool
 from .toolsets import ToolSet
+from .user_code import consult
 
 _ADJUSTABLE = (
     *("input", "model", "models", "instructions", "tool_choice"),

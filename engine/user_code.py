@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 
+from .actors.cancellation import without_failures
+from .protocol.errors import CallbackError
+
 if TYPE_CHECKING:
     from .bridge import Portal
 
@@ -37,7 +40,21 @@ def placed(awaitable: Awaitable[T], *, driving: object = None) -> Awaitable[T]:
 
 async def settled(value: Any) -> Any:
     """The answer of a function that may be sync or async."""
-    return await placed(value) if inspect.isawaitable(value) else value
+    try:
+        return await placed(value) if inspect.isawaitable(value) else value
+    except ExceptionGroup:
+        raise
+    except BaseExceptionGroup as group:
+        raise without_failures(group, "a callback") from None
+
+
+@trio.lowlevel.disable_ki_protection
+async def consult(what: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function that steers a run, and so unlike a tool fails it: with a `CallbackError`."""
+    try:
+        return await settled(function(*arguments))
+    except Exception as error:
+        raise CallbackError(f"{what} raised {type(error).__name__}: {error}") from error
 
 
 async def on_trio(function: Callable[..., Awaitable[T]], *arguments: object) -> T:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from attrs import define, frozen
 
+from . import notices
 from .entries import Finished
 from .items import Call, Item, Output
 from .jsontext import Json, JsonObject
@@ -64,6 +65,12 @@ class CallState:
         """Of the open pendings, its own and those below it."""
         own = [self.pending.id] if self.pending and self.answer is None else []
         return (*own, *sorted(self.below or ()))
+
+    def broken_off(self) -> Finished:
+        """Its outcome if it is given up now."""
+        # A manual call has no body here, but its client may have begun the work.
+        has_begun = self.started or (self.pending is not None and self.pending.kind == "manual")
+        return notices.failure(self.key, "cancelled", notices.INTERRUPTED if has_begun else notices.NOT_RUN)
 
     def post(self, mail: Note | Answer) -> None:
         if self.mail is None:

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from ..actors.job import Job
-from ..actors.opening import total_usage
 from ..actors.seat import Seat
 from ..protocol import entries as e
 from ..protocol import records, routes
 from ..protocol.errors import InvalidJournal, StaleApproval
 from ..protocol.events import Origin
+from ..protocol.folding import total_usage
 from ..protocol.ledger import Ledger
 from ..protocol.pending import Answer
 from ..protocol.spec import AgentSpec
@@ -75,7 +75,7 @@ class Mirror:
                 raise InvalidJournal(f"{where} does not follow from those before it") from error
             self.position += 1
             if isinstance(entry, e.Reopened) and not route:
-                self._tree.stale = StaleApproval(
+                self._tree.stale_approval = StaleApproval(
                     f"the worker cannot act on the answer to {entry.id!r}", entry.id
                 )
                 self._job.post(entry)

@@ -15,6 +15,7 @@ import trio
 
 from ..actors.children import Child, ChildEnd
 from ..actors.job import Job
+from ..actors.mailbox import confirm
 from ..actors.opening import Opening
 from ..actors.seat import Seat
 from ..actors.spend import Exhausted
@@ -65,7 +66,7 @@ class RemoteChild(Child):
         job.post(Spawned(self._key))
         if self._key not in job.seat.ledger.placed:
             job.post(Placed(self._key))
-        await job.confirm()
+        await confirm(job.seat.mailbox)
         ties.adopt(self._origin.route)
         mirror = self._mirror = Mirror(job, self._spec, self._origin, self._id)
         self._counted = mirror.usage
@@ -79,7 +80,7 @@ class RemoteChild(Child):
             ended, is_at_rest = Ended("failed", 0, getattr(error, "kind", type(error).__name__)), True
             raise
         finally:
-            if not is_at_rest and (job.verdict or not ties.spares_children):
+            if not is_at_rest and (job.cancellation or not ties.spares_children):
                 await self._stop()
                 is_at_rest = True
             self._repay()
@@ -116,7 +117,9 @@ class RemoteChild(Child):
             while True:
                 self._awaiting_rest = trio.CancelScope()
                 if mail := self.take_mail():
-                    await self._job.confirm()  # The child must not act on what a crash could undo.
+                    await confirm(
+                        self._job.seat.mailbox
+                    )  # The child must not act on what a crash could undo.
                     await self._post(mail)
                 await link.wake(queue, self._id)
                 try:
@@ -159,7 +162,7 @@ class RemoteChild(Child):
             except Exhausted as exhausted:
                 return await self._post([Allowed(wanted.id, spent=exhausted.limit)])
             self._job.post(Placed(self._key, wanted.id, loan))
-            await self._job.confirm()
+            await confirm(self._job.seat.mailbox)
             await self._post([Allowed(wanted.id, loan)])
 
     def _repay(self) -> None:

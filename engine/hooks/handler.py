@@ -15,7 +15,7 @@ from ..protocol.hooks import ToolUse
 from ..protocol.options import must_be, number
 from ..protocol.spec import Place
 from ..tools.context import ContextT_co
-from ..user_code import placed, settled
+from ..user_code import settled
 
 Matcher: TypeAlias = str | re.Pattern[str] | Callable[[str], object]
 
@@ -137,5 +137,5 @@ async def _settled(answer: Any, timeout: float) -> Any:
     if not inspect.isawaitable(answer):
         return answer
     with trio.move_on_after(timeout):
-        return await placed(answer)
+        return await settled(answer)
     raise TimeoutError(f"no answer within {timeout:g} s")

@@ -157,3 +157,30 @@ async def test_steering_is_accepted_while_a_stop_hook_runs(autojump_clock):
         assert trio.current_time() == 1
         result = await live.result()
     assert outline(result.conversation.items)[1:] == ["assistant: first", "user: more", "assistant: done"]
+
+
+async def fail_when_cancelled(_):
+    async def untidy():
+        try:
+            await trio.sleep_forever()
+        finally:
+            raise OSError("in the clean-up")
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(untidy)
+        nursery.start_soon(trio.sleep_forever)
+
+
+@pytest.mark.parametrize("stop", ["interrupt", "cancel"])
+@pytest.mark.parametrize(
+    "options", [{"instructions": fail_when_cancelled}, {"hooks": {Stop: fail_when_cancelled}}]
+)
+async def test_a_callback_that_fails_as_it_is_cancelled_is_logged_and_spares_the_engine(
+    autojump_clock, caplog, options, stop
+):
+    async with open_engine(ScriptedModel(otherwise="done")) as engine:
+        live = await engine.spawn(Agent("m", **options), "go")
+        await trio.sleep(1)
+        getattr(live, stop)()
+        assert (await live.result()).status == ("stopped" if stop == "interrupt" else "cancelled")
+    assert "in the clean-up" in caplog.text
