@@ -142,7 +142,7 @@ class Loop:
                 assert self._pool
                 self._pool.is_stopping = False
             case m.Posted():
-                pass  # It only wakes the loop, which then reads the inbox.
+                pass  # It only wakes the loop, to read the inbox or to end.
             case _:
                 self._record(message)
 
@@ -168,6 +168,8 @@ class Loop:
             self._gather_until, self._input_in_hand = None, ledger.last_input
             self._turn = trio.CancelScope()
             seat.nursery.start_soon(self._take_turn, self._turn, self._turns.take, name="terzetto turn")
+        if seat.tree.steers_in_hooks and not seat.parent:
+            return Owed.WAIT
         return owed
 
     def _has_gathered(self) -> bool:

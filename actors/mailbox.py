@@ -103,7 +103,7 @@ class PoolStopped:
 
 @frozen
 class Posted:
-    """There are letters in the tree's inbox."""
+    """There are letters in the tree's inbox, or hooks are done with a steering message."""
 
 
 Message: TypeAlias = Entry | Command | Interrupt | Admit | TaskExited | TurnEnded | PoolStopped | Posted

@@ -69,6 +69,7 @@ class Tree:
         error: What failed the run.
         stale_approval: One that could not be acted on. It is raised once the rest has run its course.
         seats: Of the loops that are running, by route.
+        steers_in_hooks: Steering messages that hooks are still screening. The root does not end before them.
         deferred_ids: The ids that tools have given to `ctx.defer`, anywhere in the tree.
     """
 
@@ -95,6 +96,7 @@ class Tree:
     stale_approval: Exception | None = None
     deadline: float = math.inf
     deferred_ids: set[str] = field(factory=set)
+    steers_in_hooks: int = 0
     _is_started: bool = False
 
     def locate(self, route: str) -> tuple[str, str]:

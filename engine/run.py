@@ -10,7 +10,7 @@ import trio
 from typing_extensions import TypeVar
 
 from . import views
-from .actors.mailbox import Deliver, Interrupt, command
+from .actors.mailbox import Deliver, Interrupt, Posted, command
 from .actors.opening import screen
 from .actors.task_views import TaskHandle, TaskInfo, find_task
 from .conversation import Conversation
@@ -19,6 +19,7 @@ from .inputs import Input, to_items
 from .protocol import events as ev
 from .protocol import routes
 from .protocol.errors import UsageError
+from .protocol.hooks import UserPromptSubmit
 from .protocol.items import Call, Item
 from .protocol.pending import Answer, Pending
 from .result import Result
@@ -174,8 +175,15 @@ class Run(Generic[OutputT]):
         """
         if key is not None:
             check_name(key, "a key")
-        items = await screen(self._execution.seat, to_items(input)[0])
-        await command(self._execution.seat.mailbox, Deliver(items, key=key and f"input:{key}"))
+        items, seat = to_items(input)[0], self._execution.seat
+        if UserPromptSubmit in seat.spec.hooks and seat.mailbox.is_open:
+            self._tree.steers_in_hooks += 1
+            try:
+                items = await screen(seat, items)
+            finally:
+                self._tree.steers_in_hooks -= 1
+                seat.mailbox.post(Posted())
+        await command(seat.mailbox, Deliver(items, key=key and f"input:{key}"))
 
     async def answer(self, *answers: Answer) -> None:
         """Answer pendings at any depth. Raises `AnswerRefused`, and then none of them is used."""

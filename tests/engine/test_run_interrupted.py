@@ -1,10 +1,12 @@
 """Ctrl-C in a terminal agent: at a question, and before carrying on."""
 
+from contextlib import nullcontext
+
 import pytest
 import trio
 
-from terzetto import Agent, Conversation, UnknownPending, events, open_engine, tool
-from terzetto.hooks import Stop
+from terzetto import Agent, Conversation, PromptRejected, UnknownPending, events, open_engine, tool
+from terzetto.hooks import Stop, UserPromptSubmit, UserPromptSubmitResult
 from terzetto.protocol import notices
 from terzetto.stores import MemoryStore
 from terzetto.testing import Reply, ScriptedModel, call
@@ -184,3 +186,17 @@ async def test_a_callback_that_fails_as_it_is_cancelled_is_logged_and_spares_the
         getattr(live, stop)()
         assert (await live.result()).status == ("stopped" if stop == "interrupt" else "cancelled")
     assert "in the clean-up" in caplog.text
+
+
+@pytest.mark.parametrize("is_rejected", [False, True])
+async def test_the_run_waits_for_steering_that_a_hook_is_screening(autojump_clock, is_rejected):
+    async def moderate(submitted):
+        await trio.sleep(1)
+        return UserPromptSubmitResult(reject=is_rejected and submitted.prompt == "instead")
+
+    async with playing([], Reply(delay=99), agent={"hooks": {UserPromptSubmit: moderate}}) as live:
+        await trio.sleep(5)
+        live.interrupt()
+        with pytest.raises(PromptRejected) if is_rejected else nullcontext():
+            await live.steer("instead")
+        assert ((await live.result()).text, trio.current_time()) == ("" if is_rejected else "done", 6)
