@@ -51,9 +51,9 @@ class EventLog:
         "_cursors",
         "_events",
         "_first",
+        "_news",
         "_post",
         "_published",
-        "_readers",
         "brakes",
         "is_overgrown",
         "replay",
@@ -67,7 +67,7 @@ class EventLog:
         self._first = 1  # The sequence number of the oldest event.
         self._published = 0
         self._closed = False
-        self._readers = trio.lowlevel.ParkingLot()
+        self._news: trio.Event | None = None  # While a subscriber waits.
         self._cursors: weakref.WeakSet[Cursor] | None = weakref.WeakSet() if replay.keep == "unread" else None
         self._braked: trio.lowlevel.ParkingLot | None = None
         self.brakes: dict[Cursor, int] = {}
@@ -95,7 +95,9 @@ class EventLog:
                 seq += 1
             self._events += events
             self.is_overgrown = self._cursors is not None or seq - self._first > self.replay.limit * 1.25
-        self._readers.unpark_all()
+        if self._news is not None:
+            self._news.set()
+            self._news = None
 
     def trim(self) -> None:
         excess = len(self._events) - self.replay.limit
@@ -146,7 +148,9 @@ class Cursor:
         else:
             batch = []
             while not (batch or source._closed):
-                await source._readers.park()
+                if source._news is None:
+                    source._news = trio.Event()
+                await source._news.wait()
                 batch = self._peek()
         self.after += len(batch)
         if source._braked:
