@@ -191,7 +191,8 @@ def _value_of(result: CallToolResult, schema: JsonObject | None) -> Any:
             check(structured, schema)
         except InvalidArguments as error:
             raise McpError(f"The tool ran, but its result does not fit its schema: {error}") from None
-    if structured is None:
+    # The Python SDK wraps a tool's plain string in an object, as a structured result must be one.
+    if structured is None or structured == {"result": content}:
         return content
     # The text blocks repeat the structured result, but the others do not.
     media = () if isinstance(content, str) else [part for part in content if not isinstance(part, Text)]

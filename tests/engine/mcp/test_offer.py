@@ -122,6 +122,8 @@ async def test_only_the_property_that_cannot_be_checked_takes_anything(fake, odd
     [
         ({"content": [text("a"), text("b")]}, "a\nb"),
         ({"content": [text("a")], "structuredContent": {}}, "{}"),
+        ({"content": [text('a\n"b"')], "structuredContent": {"result": 'a\n"b"'}}, 'a\n"b"'),
+        ({"content": [text("Done.")], "structuredContent": {"result": "a"}}, '{"result":"a"}'),
         (
             {"content": [text("a"), PNG], "structuredContent": {"a": 1}},
             (Text('{"a":1}'), Image.from_bytes(b"x", "image/png")),
