@@ -11,7 +11,13 @@ TerzettoError
 ├─ PromptRejected
 ├─ ToolError               raised by tools; the model reads its text
 │  ├─ InvalidArguments
-│  └─ ChildPaused
+│  ├─ ChildPaused
+│  └─ McpError             in terzetto.mcp
+│     ├─ ConnectionFailed
+│     │  └─ Unauthorized
+│     └─ CacheError
+│        ├─ CacheWriteError
+│        └─ StaleSnapshot
 ├─ Refused                 a message was not accepted, and changed nothing
 │  ├─ RunOver
 │  └─ AnswerRefused
@@ -22,7 +28,7 @@ TerzettoError
 ├─ StreamError
 │  ├─ Lagged
 │  └─ Retracted
-├─ FleetError              workers cannot run a conversation
+├─ FleetError              in terzetto.fleet
 │  ├─ FleetUnreachable
 │  └─ RunFailed
 └─ StoreError
@@ -67,6 +73,7 @@ class ProviderError(TerzettoError):
         code: The server's name for the error.
         failure: Whether another attempt can help.
         retry_after: The seconds that the server asked us to wait.
+        window: The tokens that the model can take, if an overflow's error said so.
         usage: What the failed attempt used, if the server said so with its error.
     """
 
@@ -78,6 +85,7 @@ class ProviderError(TerzettoError):
         code: str | None = None,
         failure: Failure = "permanent",
         retry_after: float | None = None,
+        window: int | None = None,
         usage: Usage | None = None,
     ) -> None:
         super().__init__(message if status is None else f"HTTP {status}: {message}")
@@ -86,10 +94,12 @@ class ProviderError(TerzettoError):
         self.code = code
         self.failure = failure
         self.retry_after = retry_after
+        self.window = window
         self.usage = usage
 
     @property
     def retryable(self) -> bool:
+        """Whether the same request may succeed later."""
         return self.failure in ("transient", "throttled")
 
 

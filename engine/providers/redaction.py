@@ -53,6 +53,7 @@ class Secrets:
             code=error.code and self._mask_text(error.code),
             failure=error.failure,
             retry_after=error.retry_after,
+            window=error.window,
             usage=error.usage,
         )
 

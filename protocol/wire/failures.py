@@ -19,6 +19,11 @@ _OVERFLOW_WORDS = re.compile(
     r"|input token count.{0,40}exceeds|exceeds? (the )?(model's )?(available )?context",
     re.IGNORECASE,
 )
+_STATED_WINDOW = re.compile(
+    r"(?:maximum (?:context|prompt) length (?:is|of) |tokens > |(?:tokens allowed|context size) \()"
+    r"([1-9]\d{0,8})(?![\d,]*\d)",
+    re.IGNORECASE,
+)
 _PERMANENT_CODES = {
     *(
         "insufficient_quota",
@@ -88,6 +93,7 @@ def error_in(data: Json, status: int | None = None) -> ProviderError:
         code=next(iter(codes), None),
         failure=failure,
         retry_after=_seconds(availability.get("retry_after")),
+        window=_window(error, message) if failure == "overflow" else None,
     )
 
 
@@ -130,6 +136,12 @@ def _failure(status: int | None, codes: list[str], message: str) -> Failure:
     return (
         "transient" if status in (408, 409) or (status >= 500 and status not in (501, 505)) else "permanent"
     )
+
+
+def _window(error: JsonObject, message: str) -> int | None:
+    if type(size := error.get("n_ctx")) is int and size > 0:  # llama.cpp's.
+        return size
+    return int(stated[1]) if (stated := _STATED_WINDOW.search(message)) else None
 
 
 def _retry_after(headers: Mapping[str, str], now: float) -> float | None:

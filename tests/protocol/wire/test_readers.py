@@ -227,6 +227,23 @@ def test_deep_nesting_is_refused(api, events, depth):
 
 
 @pytest.mark.parametrize(
+    ("error", "window"),
+    [
+        ("This model's maximum context length is 8192 tokens. However, you requested 9000 tokens.", 8192),
+        ("prompt is too long: 210000 tokens > 200000 maximum", 200_000),
+        ("The input token count (9000) exceeds the maximum number of tokens allowed (8192).", 8192),
+        ("request (9000 tokens) exceeds the available context size (4096 tokens)", 4096),
+        ({"type": "exceed_context_size_error", "message": "No.", "n_ctx": 4096}, 4096),
+        ("Your input exceeds the context window of this model.", None),
+        ("This model's maximum context length is 128,000 tokens.", None),
+    ],
+)
+def test_an_overflow_has_the_window_that_the_server_states(error, window):
+    found = error_from(400, {}, json.dumps({"error": error}).encode(), 0)
+    assert (found.failure, found.window) == ("overflow", window)
+
+
+@pytest.mark.parametrize(
     ("status", "body", "failure", "message"),
     [
         (429, {"error": {"message": "Slow down"}}, "throttled", "Slow down"),
