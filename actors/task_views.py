@@ -34,6 +34,8 @@ class TaskInfo:
 
 
 class TaskHandle:
+    """One task, live or ended. Get one from `run.task`."""
+
     def __init__(self, seat: Seat, state: CallState) -> None:
         self._seat = seat
         self._state = state
@@ -42,6 +44,7 @@ class TaskHandle:
 
     @property
     def info(self) -> TaskInfo:
+        """Its ids, tool and status."""
         seat, state = self._seat, self._state
         status: TaskStatus = "input_required" if state.suspended else "working"
         if state.outcome:
@@ -69,6 +72,7 @@ class TaskHandle:
         return [entry.data for entry in self._log.entries] if self._log else []
 
     def status(self) -> JsonObject:
+        """Its status and latest activity, as JSON."""
         info, seat = self.info, self._seat
         view: JsonObject = {"task_id": info.id, "tool": info.tool, "mode": info.mode, "status": info.status}
         if info.started_at is not None:
@@ -91,6 +95,7 @@ class TaskHandle:
         return view
 
     def logs(self, tail: int = 20) -> JsonObject:
+        """The status, with the last entries of its log or a subagent's last turns."""
         view = self.status()
         if child := self._child():
             steps = list(enumerate(child.steps, 1))[-tail:]
@@ -103,6 +108,7 @@ class TaskHandle:
         return view
 
     def transcript(self) -> JsonObject:
+        """The status, with its log or a subagent's history as text."""
         if child := self._child():
             # A transcript is made to be continued, and so says that calls under way were interrupted.
             under_way = {state.call.call_id for state in child.open.values() if not state.output}
@@ -119,15 +125,16 @@ class TaskHandle:
         return self.status() | {"transcript": text}
 
     def result(self) -> JsonObject:
+        """Its outcome, or its status if it has none yet."""
         outcome = self._state.outcome
         return {"task_id": self.info.id, **notices.outcome_fields(outcome)} if outcome else self.status()
 
     async def send(self, message: Json) -> bool:
-        """False if the task is over. Raises `Refused` if it is deferred, or its inbox is full."""
+        """Send it a message. False if it is over. Raises `Refused` if it cannot take one."""
         return await self._command(SendToTask(self._state.key, message))
 
     async def cancel(self, reason: str = "") -> bool:
-        """False if the task is over."""
+        """Cancel it, and tell its agent why. False if it is over."""
         return await self._command(CancelTask(self._state.key, str(reason)))
 
     async def _command(self, body: SendToTask | CancelTask) -> bool:

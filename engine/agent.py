@@ -39,7 +39,7 @@ OutputT = TypeVar("OutputT", default=str)
 
 
 class Turn(Generic[ContextT_co]):
-    """What a dynamic parameter is told about the request that it is for."""
+    """What a dynamic parameter is told about the next request. Get one from that function's argument."""
 
     def __init__(self, place: Place) -> None:
         self._place = place
@@ -51,10 +51,12 @@ class Turn(Generic[ContextT_co]):
 
     @property
     def steps(self) -> Steps:
+        """The rounds that this run has finished."""
         return self._place.ledger.steps
 
     @property
     def items(self) -> list[Item]:
+        """The history so far."""
         return self._place.ledger.transcript()
 
     @property
@@ -65,10 +67,12 @@ class Turn(Generic[ContextT_co]):
 
     @property
     def shared(self) -> Mapping[str, Json]:
+        """What tools have put in `ctx.shared`."""
         return MappingProxyType(self._place.ledger.state.get(None, {}))
 
     @property
     def path(self) -> tuple[str, ...]:
+        """The names of the subagents that lead here."""
         return self._place.origin.path
 
 

@@ -58,7 +58,7 @@ async def _on_loop(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> 
 
 
 class Engine(EngineFacade):
-    """Share it between tasks."""
+    """A `terzetto.Engine` for asyncio. Get one from `open_engine`, and share it between tasks."""
 
     async def run(
         self, agent: Agent[OutputT], input: Input | None = None, **options: Unpack[RunOptions]
@@ -100,6 +100,8 @@ class Engine(EngineFacade):
 
 
 class Run(RunFacade[OutputT]):
+    """A `terzetto.Run` for asyncio. Get one from `engine.open_run` or `engine.spawn`."""
+
     async def result(self) -> Result[OutputT]:
         return self._run._outcome() if self.done else await self._portal.acall(self._run.result)
 
@@ -129,6 +131,8 @@ class Run(RunFacade[OutputT]):
 
 
 class Task(TaskFacade):
+    """A `terzetto.TaskHandle` for asyncio. Get one from `run.task`."""
+
     async def send(self, message: Json) -> bool:
         return await self._portal.acall(self._task.send, message)
 

@@ -74,7 +74,10 @@ class Mapped(Generic[OutputT, InputT]):
 
 
 class Batch(Generic[OutputT, InputT]):
-    """Gives each item as it ends. An input is read only when there is room to run it."""
+    """Gives each item as it ends. Get one from `engine.map`.
+
+    An input is read only when there is room to run it.
+    """
 
     def __init__(
         self,

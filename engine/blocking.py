@@ -44,7 +44,7 @@ def open_engine(provider: Provider | None = None, **options: Any) -> Engine:
 
 
 class Engine(EngineFacade):
-    """Any number of threads can share one."""
+    """A `terzetto.Engine` that blocks. Get one from `open_engine`, and share it between threads."""
 
     def __init__(self, bridge: Bridge, engine: on_trio.Engine, closing: contextlib.ExitStack) -> None:
         super().__init__(bridge, engine)
@@ -100,6 +100,8 @@ class Engine(EngineFacade):
 
 
 class Run(RunFacade[OutputT]):
+    """A `terzetto.Run` that blocks. Get one from `engine.open_run` or `engine.spawn`."""
+
     def result(self) -> Result[OutputT]:
         return self._run._outcome() if self.done else self._portal.call(self._run.result)
 
@@ -129,6 +131,8 @@ class Run(RunFacade[OutputT]):
 
 
 class Task(TaskFacade):
+    """A `terzetto.TaskHandle` that blocks. Get one from `run.task`."""
+
     def send(self, message: Json) -> bool:
         return self._portal.call(self._task.send, message)
 

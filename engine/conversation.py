@@ -21,7 +21,10 @@ _SIGNED = ',"signature":"'
 
 
 class Conversation:
-    """A conversation at one moment. It never changes: a run that continues it gives a new one."""
+    """A conversation at one moment. It never changes: a run that continues it gives a new one.
+
+    Get one from `result.conversation`, `engine.load` or `from_json`.
+    """
 
     __slots__ = ("_folded", "_signer", "id", "journals")
 

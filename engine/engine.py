@@ -139,14 +139,14 @@ class Engine:
 
     @property
     def store(self) -> Store:
-        """Raises `UsageError` if the engine has none."""
+        """The store. Raises `UsageError` if the engine has none."""
         if self._keeper is None:
             raise UsageError("this needs a store: use open_engine(store=...)")
         return self._keeper.store
 
     @property
     def fleet(self) -> Fleet:
-        """Raises `UsageError` if the engine has none."""
+        """The fleet. Raises `UsageError` if the engine has none."""
         return self._host.require_fleet("this")
 
     async def _prepare_live(self, agent: Agent[Any], input: Input | None, options: LiveOptions) -> Run[Any]:

@@ -87,10 +87,12 @@ def is_claude_style(messages: Messages) -> bool:
 
 
 def to_chat(items: Iterable[Item]) -> list[JsonObject]:
+    """The items as Chat Completions messages."""
     return _copied(CODECS["chat"].export(list(items)))
 
 
 def to_responses(items: Iterable[Item]) -> list[JsonObject]:
+    """The items as `input` for the Responses API."""
     return _copied(CODECS["responses"].export(list(items)))
 
 
@@ -125,6 +127,7 @@ def unsupported(message: Mapping[str, Any], original_type: str | None = None) ->
 
 
 def count_unsupported(message: Mapping[str, Any]) -> Counter[str]:
+    """How much of each type `to_claude_message` found no block for."""
     return Counter(entry["original_type"] for entry in unsupported(message))
 
 

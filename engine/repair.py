@@ -31,6 +31,8 @@ _INSTRUCTIONS = (
 class BrokenCall:
     """A call with an unknown name, or with arguments that are not JSON or do not fit.
 
+    Get one from the argument of an agent's `repair`.
+
     Attributes:
         messages: The history that the model was answering.
         tools: The tools that may be called, by name.

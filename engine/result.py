@@ -24,7 +24,7 @@ OutputT = TypeVar("OutputT", default=str)
 
 @frozen(eq=False)
 class Result(Generic[OutputT]):
-    """How a run ended.
+    """How a run ended. Get one from `engine.run` or `run.result`.
 
     Attributes:
         status: `"failed"` appears only on the partial result that an error carries.

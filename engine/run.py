@@ -77,11 +77,12 @@ class Run(Generic[OutputT]):
 
     @property
     def id(self) -> str:
-        """The conversation's."""
+        """The conversation's id."""
         return self._tree.id
 
     @property
     def done(self) -> bool:
+        """Whether the run has ended or paused."""
         return self._ended.is_set()
 
     @property

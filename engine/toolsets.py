@@ -21,6 +21,8 @@ RuleName = Literal["activate", "deactivate", "activate_when", "deactivate_when"]
 
 @frozen
 class Rule:
+    """One of a `ToolSet`'s rules as a value, such as `Rule("deactivate_when", predicate)`."""
+
     name: RuleName
     predicate: Predicate | None = field(default=None)
 
@@ -112,15 +114,19 @@ class ToolSet:
         self._situation: str | Callable[[Any], str | None] | None = None
 
     def activate(self, *ids: str) -> Self:
+        """Switch these tools on."""
         return self._ruled(ids, Rule("activate"))
 
     def deactivate(self, *ids: str) -> Self:
+        """Switch these tools off."""
         return self._ruled(ids, Rule("deactivate"))
 
     def activate_when(self, ids: str | Iterable[str], predicate: Predicate) -> Self:
+        """Have these tools on only while a sync function of the `Turn` holds."""
         return self._ruled(_ids(ids), Rule("activate_when", predicate))
 
     def deactivate_when(self, ids: str | Iterable[str], predicate: Predicate) -> Self:
+        """Have these tools off only while a sync function of the `Turn` holds."""
         return self._ruled(_ids(ids), Rule("deactivate_when", predicate))
 
     def with_situations(self, situations: Mapping[str, Situation]) -> Self:
@@ -140,6 +146,7 @@ class ToolSet:
         return changed
 
     def clone(self, *, mutable: bool | None = None) -> Self:
+        """An independent copy."""
         cloned = copy.copy(self)  # Rules are replaced and never changed, so the two share nothing that moves.
         cloned._mutable = self._mutable if mutable is None else mutable
         return cloned

@@ -40,10 +40,12 @@ class Event:
 
     @property
     def path(self) -> tuple[str, ...]:
+        """The names of the subagents that lead to its agent. It is empty at the root."""
         return self.stamp[0].path
 
     @property
     def route(self) -> str:
+        """Tells that agent from others with the same path."""
         return self.stamp[0].route
 
     @property

@@ -18,6 +18,8 @@ _flag_or_reason = must_be("a bool or a string", lambda value: isinstance(value, 
 
 @frozen
 class SessionStart:
+    """Fires first, in every run and resume."""
+
     has_tools: bool
     has_approval: bool
     has_store: bool
@@ -25,6 +27,8 @@ class SessionStart:
 
 @frozen
 class SessionEnd:
+    """Fires last, however the run ends."""
+
     status: Status
     reason: str | None
     usage: Usage
@@ -39,6 +43,8 @@ class UserPromptSubmit:
 
 @frozen(kw_only=True)
 class UserPromptSubmitResult:
+    """Rewrites the message, or rejects it with True or a reason."""
+
     mutated_prompt: Content | None = field(
         default=None,
         validator=must_be(
@@ -66,6 +72,8 @@ class TurnEnd:
 
 @frozen
 class PostModelCall:
+    """Fires for each finished response, repairs and summaries too."""
+
     response: Response
     duration: float
     turn_type: Purpose
@@ -85,11 +93,13 @@ class ToolUse:
 
 @frozen
 class PreToolUse(ToolUse):
-    pass
+    """Fires once for each call, before validation. `tool_input` is what the model wrote."""
 
 
 @frozen(kw_only=True)
 class PreToolUseResult:
+    """Rewrites the arguments, or blocks the call with True or a reason."""
+
     mutated_input: JsonObject | None = field(
         default=None, validator=must_be("a dict", lambda value: isinstance(value, dict), optional=True)
     )
@@ -98,23 +108,31 @@ class PreToolUseResult:
 
 @frozen
 class PermissionRequest(ToolUse):
+    """Fires when a rule asks for approval, before a person is asked."""
+
     risk_level: Literal["low", "medium", "high"]
 
 
 @frozen
 class PermissionRequestResult:
+    """The `decision` is `"allow"`, `"deny"` or `"ask_user"`. A denial beats an allowance."""
+
     decision: Literal["allow", "deny", "ask_user"] = field(validator=one_of("allow", "deny", "ask_user"))
     reason: str = ""
 
 
 @frozen
 class PostToolUse(ToolUse):
+    """Fires after a body has returned."""
+
     tool_output: Any
     duration: float
 
 
 @frozen
 class PostToolUseFailure(ToolUse):
+    """Fires after a body or its validation has failed."""
+
     error: BaseException
 
 
@@ -127,12 +145,16 @@ class Stop:
 
 @frozen(kw_only=True)
 class StopResult:
+    """Has the run go on, adds a user message, or both."""
+
     force_resume: bool = False
     append_prompt: str = ""
 
 
 @frozen
 class DoomLoopDetected:
+    """Fires for each verdict of loop detection, before its action is taken."""
+
     verdict: Verdict
 
     @property
@@ -142,6 +164,8 @@ class DoomLoopDetected:
 
 @frozen
 class DoomLoopDetectedResult:
+    """Replaces the verdict's action with another rung of the ladder."""
+
     override_action: Action = field(validator=one_of("observe", "steer", "escalate", "block", "stop"))
 
 

@@ -29,6 +29,8 @@ class Native:
 
 @frozen
 class Text:
+    """A part of a message or an output that is text."""
+
     text: str
     native: Native | None = None
 
@@ -48,6 +50,7 @@ class Image:
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str) -> Image:
+        """An image that is sent in the request itself."""
         return cls(_data_url(data, media_type))
 
 
@@ -61,6 +64,7 @@ class File:
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str, filename: str) -> File:
+        """A document that is sent in the request itself."""
         return cls(_data_url(data, media_type), filename)
 
 
@@ -77,12 +81,15 @@ Content: TypeAlias = str | tuple[Part, ...]
 
 @frozen
 class Message:
+    """What the user, the model or the system said: a string, or a tuple of parts."""
+
     role: Role
     content: Content
     native: Native | None = None
 
     @property
     def text(self) -> str:
+        """The text of all its parts."""
         return text_of(self.content)
 
 

@@ -125,10 +125,12 @@ class Response:
 
     @property
     def text(self) -> str:
+        """What the model said, without its reasoning."""
         return answer_in(self.items)
 
     @property
     def calls(self) -> list[Call]:
+        """Its calls, in order."""
         return [item for item in self.items if type(item) is Call]
 
 

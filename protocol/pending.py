@@ -34,22 +34,27 @@ class Answer:
 
     @classmethod
     def approve(cls, id: str, *, signature: str | None = None) -> Answer:
+        """As `Pending.approve`. An engine with a secret requires the pending's `signature`."""
         return cls(id, "approve", signature=signature)
 
     @classmethod
     def reject(cls, id: str, reason: str = "") -> Answer:
+        """As `Pending.reject`."""
         return cls(id, "reject", reason)
 
     @classmethod
     def resolve(cls, id: str, value: object) -> Answer:
+        """As `Pending.resolve`."""
         return cls(id, "resolve", value)
 
     @classmethod
     def fail(cls, id: str, error: str | Exception) -> Answer:
+        """As `Pending.fail`."""
         return cls(id, "fail", str(error))
 
     @classmethod
     def cancel(cls, id: str, reason: str = "") -> Answer:
+        """As `Pending.cancel`."""
         return cls(id, "cancel", reason)
 
 
@@ -81,18 +86,23 @@ class Pending:
         return fingerprint(self.arguments, self.tool)
 
     def approve(self) -> Answer:
+        """Let the call run on exactly these arguments."""
         return self._bind(Answer.approve(self.id, signature=self.signature))
 
     def reject(self, reason: str = "") -> Answer:
+        """Refuse the call. The model is told the reason."""
         return self._bind(Answer.reject(self.id, reason))
 
     def resolve(self, value: object) -> Answer:
+        """Give the result of a human, manual or deferred call."""
         return self._bind(Answer.resolve(self.id, value))
 
     def fail(self, error: str | Exception) -> Answer:
+        """End such a call with an error, whose text the model is told."""
         return self._bind(Answer.fail(self.id, error))
 
     def cancel(self, reason: str = "") -> Answer:
+        """End such a call as cancelled."""
         return self._bind(Answer.cancel(self.id, reason))
 
     def _bind(self, answer: Answer) -> Answer:

@@ -48,11 +48,15 @@ class Step:
 
     @property
     def server_items(self) -> list[ServerItem]:
+        """The records of the tools that the server ran."""
         return [item for item in self.response.items if type(item) is ServerItem]
 
 
 class Steps(Sequence[Step]):
-    """The steps of a run, with totals kept as it goes, so that a condition need not read them all."""
+    """The steps of a run, with totals kept as it goes, so that a condition need not read them all.
+
+    Get one from `result.steps` or `turn.steps`.
+    """
 
     __slots__ = ("_steps", "_tally", "called", "finish_reasons")
 

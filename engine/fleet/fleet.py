@@ -88,7 +88,7 @@ class SubmitOptions(TypedDict, total=False):
 
 
 class Fleet:
-    """Starts, awaits and serves runs on a fleet. It is `engine.fleet`.
+    """Starts, awaits and serves runs on a fleet. Get one from `engine.fleet`.
 
     Any method may raise `FleetUnreachable`, after which it is safe to call it again.
     """

@@ -38,7 +38,7 @@ class Detached:
 
 @frozen
 class HookContext(Generic[ContextT_co]):
-    """A handler's second argument, if it takes one. Outside a run, all but the name are empty."""
+    """Where a hook fired, if in a run. Get one from a handler's second parameter."""
 
     hook_name: str
     _place: Place | None = field(repr=False)

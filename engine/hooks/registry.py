@@ -125,12 +125,15 @@ class Hooks:
         return register
 
     def off(self, hook: type, function: Callable[..., Any]) -> None:
+        """Remove a handler."""
         self._remove(hook, lambda handler: handler.function == function)
 
     def remove_all(self, hook: type | None = None) -> None:
+        """Remove the handlers of one hook, or of all."""
         self.links = {each: links for each, links in self.links.items() if hook not in (None, each)}
 
     def has_handlers(self, hook: type) -> bool:
+        """Whether this hook has any."""
         return hook in self.links
 
     async def emit(self, payload: object, within: Context[Any] | trio.Nursery | None = None) -> Ruling:

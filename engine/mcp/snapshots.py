@@ -57,9 +57,13 @@ class Snapshot:
 class Cache(Protocol):
     """Keeps snapshots between connections. It is never given credentials, and may be shared by users."""
 
-    async def get(self, key: str) -> JsonObject | None: ...
+    async def get(self, key: str) -> JsonObject | None:
+        """The snapshot under this key, or None."""
+        ...
 
-    async def set(self, key: str, snapshot: JsonObject) -> None: ...
+    async def set(self, key: str, snapshot: JsonObject) -> None:
+        """Keep a snapshot, in place of any under this key."""
+        ...
 
 
 class MemoryCache:

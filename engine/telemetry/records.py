@@ -61,12 +61,12 @@ class Record:
 
 @frozen
 class Started(Record):
-    pass
+    """An invocation's first record."""
 
 
 @frozen
 class StepStarted(Record):
-    pass
+    """A step began: one response, and its calls."""
 
 
 @frozen
@@ -121,6 +121,8 @@ class ToolCallFinished(Record):
 
 @frozen
 class StepFinished(Record):
+    """That step ended. It comes before the next step, or the end."""
+
     finish_reason: str
     usage: Usage | None
 

@@ -17,7 +17,7 @@ from .trace import RunRecord, Trace
 
 @define
 class Report:
-    """What a check exercised.
+    """What a check exercised. Get one from `check`.
 
     Attributes:
         tools: How often each body started, or for a manual tool was answered.

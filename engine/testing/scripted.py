@@ -105,6 +105,7 @@ class ScriptedModel:
             self.assert_used()
 
     def assert_used(self) -> None:
+        """Raise `ScriptError` if steps are left, as leaving its `with` block does."""
         if left := [step for script in self._scripts.values() for step in script]:
             raise ScriptError(
                 f"{len(left)} of the script's steps were never asked for, starting with {left[0]!r}"

@@ -87,7 +87,7 @@ def as_response(said: Said) -> Response:
 
 
 class Server:
-    """Get one from `open_server`.
+    """A loopback server, with its `url` and the `requests` it received. Get one from `open_server`.
 
     Attributes:
         url: The base URL to give to a provider.

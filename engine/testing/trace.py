@@ -52,7 +52,7 @@ class Span:
 
 @define(kw_only=True, eq=False)
 class RequestRecord(Span):
-    """One attempt that reached the model.
+    """One attempt that reached the model. Get one from `trace.requests`.
 
     Attributes:
         is_side: It was for a summary or a repair, and not on the agent's own history.
@@ -72,7 +72,7 @@ class RequestRecord(Span):
 
 @define(kw_only=True, eq=False)
 class CallRecord(Span):
-    """One start of a tool's body.
+    """One start of a tool's body. Get one from `trace.calls`.
 
     Attributes:
         arguments: As JSON, defaults included.
@@ -146,7 +146,7 @@ class RunRecord:
 
 @define(eq=False, repr=False)
 class Trace(Generic[ContextT]):
-    """One example, from its first input through every resume.
+    """One example, from its first input through every resume. Get one from an invariant's argument.
 
     Attributes:
         context: The object that the tools were given, as they left it.
@@ -203,12 +203,12 @@ class Trace(Generic[ContextT]):
 
     @property
     def result(self) -> Result[Any] | None:
-        """That of the last run."""
+        """The `Result` of the last run."""
         return self.runs[-1].result
 
     @property
     def events(self) -> list[Event]:
-        """Those of every run that was observed."""
+        """The events of every run that was observed."""
         return [event for run in self.runs for event in run.events]
 
     def timeline(self) -> str:

@@ -145,9 +145,11 @@ class Tool(Generic[P, ResultT, ReturnT_co]):
         return evolve(Answer.resolve(id, data), tool=self.name)
 
     def fail(self, id: str, error: str | Exception) -> Answer:
+        """An error for one of this tool's calls."""
         return evolve(Answer.fail(id, error), tool=self.name)
 
     def cancel(self, id: str, reason: str = "") -> Answer:
+        """The answer that cancels one of this tool's calls."""
         return evolve(Answer.cancel(id, reason), tool=self.name)
 
     def __repr__(self) -> str:

@@ -58,7 +58,7 @@ def _in_trio(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[A
 
 
 class Context(Generic[ContextT_co]):
-    """One call's view of its run. `Context[Account]` types `context`.
+    """One call's view of its run. Get one from a tool's parameter annotated `Context` or `Context[Account]`.
 
     A sync body can use it from its thread, and reaches the async methods through
     `trio.from_thread.run`. Once the call has ended, whatever reads or changes the run raises `RunOver`.
@@ -83,6 +83,7 @@ class Context(Generic[ContextT_co]):
 
     @property
     def call(self) -> Call:
+        """The call, as the history has it."""
         return self._job.state.call
 
     @property
@@ -98,6 +99,7 @@ class Context(Generic[ContextT_co]):
 
     @property
     def conversation_id(self) -> str:
+        """The id of the conversation."""
         return self._job.seat.tree.locate("")[0]
 
     @property
@@ -133,6 +135,7 @@ class Context(Generic[ContextT_co]):
         self._change_state(None, {**changes, **more})
 
     def set_local(self, changes: Mapping[str, object] = _NOTHING, /, **more: object) -> None:
+        """As `set_shared`, for this tool's own state."""
         self._change_state(self._job.tool.definition.name, {**changes, **more})
 
     def _state_type(self, tool: str | None) -> Any:

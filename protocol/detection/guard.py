@@ -104,6 +104,7 @@ class Guard:
         return self._past.elapsed + (0 if self._since is None else self.now() - self._since)
 
     def summary(self) -> GuardSummary:
+        """What has been used, and what is left."""
         past = self._past
         return GuardSummary(
             past.total_calls,
@@ -139,7 +140,7 @@ class Guard:
 
     @classmethod
     def restore(cls, snapshot: JsonObject, **options: Any) -> Self:
-        """Raises `UsageError` if the snapshot is damaged or of another version."""
+        """Go on from a snapshot. Raises `UsageError` if that is damaged or of another version."""
         guard = cls(**options)
         guard._remember(Snapshot.from_data(snapshot))
         return guard

@@ -1,11 +1,15 @@
 """The manual: its code runs, and its links lead somewhere."""
 
+import importlib
+import inspect
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 
+import terzetto
+from terzetto.protocol import errors
 from tests.programs import run_program
 
 ROOT = Path(__file__).parents[2]
@@ -53,3 +57,26 @@ def test_the_readme_lists_every_page():
 def test_the_reference_is_current():
     written = runpy.run_path(ROOT / "docs/write_reference.py")["reference"]()
     assert (ROOT / "docs/reference.md").read_text("utf-8") == written, "run `make docs`"
+
+
+def test_the_reference_describes_every_public_name():
+    written = runpy.run_path(ROOT / "docs/write_reference.py")["reference"]()
+    listed = set(re.findall(r"^\| `(?:await |async with )?(\w+)", written, re.MULTILINE))
+    public = {name for name in terzetto.__all__ if not inspect.ismodule(getattr(terzetto, name))}
+    assert public - listed == set()
+    assert re.findall(r"^\| (`.*`) \| +\|$", written, re.MULTILINE) == []
+
+
+def test_the_error_tree_is_drawn_as_the_classes_are():
+    importlib.import_module("terzetto.mcp")
+    drawn, branch = set(), ["TerzettoError"]
+    for lines, name in re.findall(r"^(.*─ )(\w+)", errors.__doc__, re.MULTILINE):
+        branch[len(lines) // 3 :] = [name]
+        drawn.add((branch[-2], name))
+
+    def edges(parent):
+        for child in parent.__subclasses__():
+            if child.__module__ in (errors.__name__, "terzetto.mcp.errors"):
+                yield from [(parent.__name__, child.__name__), *edges(child)]
+
+    assert drawn == set(edges(errors.TerzettoError))
