@@ -20,7 +20,6 @@ from .agent import Agent
 from .batch import InputT, MapOptions, Prompt
 from .bridge import Bridge, Portal, run_on_asyncio
 from .conversation import Conversation
-from .execution import LiveOptions, RunOptions
 from .facade import BatchStream, EngineFacade, RunFacade, Stream, TaskFacade
 from .inputs import Input
 from .protocol.events import Event
@@ -28,6 +27,7 @@ from .protocol.jsontext import Json
 from .protocol.pending import Answer
 from .providers import Provider
 from .result import Result
+from .run_options import LiveOptions, RunOptions
 from .scopes import open_background
 from .user_code import placement, way_back
 

@@ -18,7 +18,6 @@ from .agent import Agent
 from .batch import InputT, MapOptions, Prompt
 from .bridge import Bridge
 from .conversation import Conversation
-from .execution import LiveOptions, RunOptions
 from .facade import BatchStream, EngineFacade, RunFacade, Stream, TaskFacade
 from .inputs import Input
 from .protocol.events import Event
@@ -26,6 +25,7 @@ from .protocol.jsontext import Json
 from .protocol.pending import Answer
 from .providers import Provider
 from .result import Result
+from .run_options import LiveOptions, RunOptions
 
 __all__ = ["Engine", "Run", "Task", "open_engine"]
 

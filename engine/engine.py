@@ -17,7 +17,7 @@ from .actors.tree import logger
 from .agent import Agent
 from .batch import Batch, InputT, MapOptions, Prompt, check_input, check_inputs, progress_bar
 from .conversation import Conversation
-from .execution import Execution, LiveOptions, RunOptions, as_json, check_options, prepare
+from .execution import Execution, prepare
 from .host import Host, check_provider
 from .inputs import Input, to_items
 from .item_keys import ItemKeys
@@ -31,6 +31,7 @@ from .protocol.usage import Budget
 from .providers import Provider, Resources
 from .result import Result
 from .run import Run
+from .run_options import LiveOptions, RunOptions, check_options, checked_answers
 from .scopes import open_background
 from .stores.keeper import Keeper, open_keeper
 from .stores.names import check_labels, check_name
@@ -260,7 +261,7 @@ class Engine:
             UnknownConversation: The store has no such id.
         """
         check_name(id)
-        await self._postbox(id).post(Opening(to_items(input)[0], as_json(answers), key))
+        await self._postbox(id).post(Opening(to_items(input)[0], checked_answers(answers), key))
         if self._host.fleet:
             await self._host.fleet._wake_if_ours(id)
 

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypedDict
+from typing import Any
 
 import trio
-from attrs import evolve
 
 from .actors.event_log import Replay
 from .actors.loop import Loop
@@ -20,89 +18,24 @@ from .agent import Agent
 from .conversation import Conversation
 from .host import Host
 from .inputs import Input, to_items
-from .protocol import acceptance, jsontext
+from .protocol import acceptance
 from .protocol.entries import Status
-from .protocol.errors import AnswerRefused, InvalidArguments, StoreError, TerzettoError, UsageError
+from .protocol.errors import InvalidArguments, StoreError, TerzettoError, UsageError
 from .protocol.events import Notice, Origin, RunEnded, RunStarted
 from .protocol.folding import fold
 from .protocol.ledger import Ledger
 from .protocol.letters import anticipate
-from .protocol.pending import Answer
 from .protocol.spec import AgentSpec
 from .protocol.usage import Budget
-from .providers import Provider
 from .result import Result, result_of
+from .run_options import RunOptions, checked_answers
 from .scopes import bare
-from .shapes import check, to_json
+from .shapes import check
 from .starting import Start, start_stored, start_unstored
 from .stores.journals import fold_root
 from .stores.keeper import Keeper
 
 _NO_BUDGET = Budget()
-
-
-class RunOptions(TypedDict, total=False):
-    """What every way of starting a run takes.
-
-    Attributes:
-        conversation: What to continue. With a store this may be an id, new or known.
-        answers: For what it awaits. If one is refused, none is used.
-        context: Any object, for tools and hooks. It is never stored or sent.
-        budget: Limits for the whole tree.
-        key: Repeating it resumes that run, or returns its result, and adds no input.
-        provider: For this run, and for the subagents that name none.
-        labels: For listing the stored conversation.
-        parent: The id of a stored conversation whose deletion also deletes this new one.
-    """
-
-    conversation: Conversation | str | None
-    answers: Iterable[Answer]
-    context: Any
-    budget: Budget | None
-    key: str | None
-    provider: Provider | None
-    labels: Mapping[str, str] | None
-    parent: str | None
-
-
-class LiveOptions(RunOptions, total=False):
-    """What `open_run` and `spawn` take as well.
-
-    Attributes:
-        on_pending: `"wait"` keeps the run alive for `Run.answer`, instead of pausing.
-        replay: What the event log keeps.
-    """
-
-    on_pending: Literal["pause", "wait"]
-    replay: Replay
-
-
-def check_options(options: Mapping[str, Any], kind: Any) -> None:
-    if unknown := options.keys() - kind.__optional_keys__:
-        known = ", ".join(sorted(kind.__optional_keys__))
-        raise UsageError(f"unknown option {', '.join(sorted(unknown))}; it takes {known}")
-    if options.get("on_pending", "pause") not in ("pause", "wait"):
-        raise UsageError(f'on_pending must be "pause" or "wait", not {options.get("on_pending")!r}')
-    if "replay" in options and not isinstance(options["replay"], Replay):
-        raise UsageError(f'replay must be a Replay, such as Replay(keep="unread"), not {options["replay"]!r}')
-    if not isinstance(options.get("budget"), Budget | None):
-        raise UsageError(f"budget must be a Budget, such as Budget(cost=2), not {options.get('budget')!r}")
-
-
-def as_json(answers: Iterable[Answer]) -> tuple[Answer, ...]:
-    given = tuple(answers) if isinstance(answers, Iterable) else (None,)
-    if not all(isinstance(answer, Answer) for answer in given):
-        raise UsageError("answers must be a list of Answers, such as [pending.approve()]")
-    return tuple(answer if answer.value is None else _as_journaled(answer) for answer in given)
-
-
-def _as_journaled(answer: Answer) -> Answer:
-    """So that a repeat equals the stored answer, and a value that cannot be stored fails no run."""
-    value = to_json(answer.value)
-    try:
-        return evolve(answer, value=jsontext.copy(value))
-    except ValueError as error:
-        raise AnswerRefused(f"the value for {answer.id!r} cannot be kept: {error}", answer.id) from None
 
 
 async def prepare(
@@ -120,7 +53,7 @@ async def prepare(
     spend = spend or host.spend(options.get("budget") or _NO_BUDGET)
     spec = host.compile(agent, spend.budget, options.get("provider"), above)
     items, faults = to_items(input)
-    opening = Opening(items, as_json(options.get("answers", ())), options.get("key"))
+    opening = Opening(items, checked_answers(options.get("answers", ())), options.get("key"))
     given = options.get("conversation"), opening, options.get("labels") or {}, options.get("parent")
     start = await start_stored(keeper, *given) if keeper else start_unstored(*given)
     try:

@@ -14,7 +14,7 @@ from .actors.mailbox import Deliver, Interrupt, Posted, command
 from .actors.opening import screen
 from .actors.task_views import TaskHandle, TaskInfo, find_task
 from .conversation import Conversation
-from .execution import Execution, as_json
+from .execution import Execution
 from .inputs import Input, to_items
 from .protocol import events as ev
 from .protocol import routes
@@ -23,6 +23,7 @@ from .protocol.hooks import UserPromptSubmit
 from .protocol.items import Call, Item
 from .protocol.pending import Answer, Pending
 from .result import Result
+from .run_options import checked_answers
 from .shapes import to_json
 from .stores.names import check_name
 from .views import ItemUpdate, View
@@ -188,7 +189,7 @@ class Run(Generic[OutputT]):
 
     async def answer(self, *answers: Answer) -> None:
         """Answer pendings at any depth. Raises `AnswerRefused`, and then none of them is used."""
-        await command(self._execution.seat.mailbox, Deliver(answers=as_json(answers)))
+        await command(self._execution.seat.mailbox, Deliver(answers=checked_answers(answers)))
 
     def interrupt(self) -> None:
         """Cancel the request and the foreground calls, those that await an answer too.

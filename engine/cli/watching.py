@@ -12,12 +12,12 @@ import trio
 
 from ..agent import Agent
 from ..engine import Engine
-from ..execution import LiveOptions
 from ..inputs import Input
 from ..protocol.events import PendingOpened
 from ..protocol.pending import Pending
 from ..result import Result
 from ..run import Run
+from ..run_options import LiveOptions
 from ..scopes import open_background
 from .questions import ask_about
 from .screens import Screen

@@ -15,7 +15,6 @@ from ..actors.job import Job
 from ..actors.opening import Opening
 from ..actors.seat import Seat
 from ..agent import Agent
-from ..execution import check_options
 from ..inputs import Input, to_items
 from ..output import OutputType
 from ..posting import Postbox, load
@@ -24,6 +23,7 @@ from ..protocol.spec import AgentSpec
 from ..protocol.store import Acquire, Summary
 from ..protocol.usage import Budget
 from ..result import Result, result_of
+from ..run_options import check_options
 from ..scopes import bare, open_background
 from ..starting import new_id
 from ..stores import MemoryStore
