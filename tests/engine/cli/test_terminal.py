@@ -55,14 +55,15 @@ def start(bought):
 def test_each_call_is_asked_about_and_only_a_plain_yes_approves(start, bought):
     terminal = start("run", "shop:clerk", "tea rum")
     terminal.type("y\ny\n")  # Before any question.
-    assert "tea" in terminal.expect("Approve?")
+    # The two calls reach their gates in either order.
+    second = "rum" if 'item: "tea"' in terminal.expect("Approve?") else "tea"
     terminal.type("yes but not now\n")
     terminal.expect("Approve?")
     terminal.type("No, too early\n")
-    assert "rum" in terminal.expect("Approve?")
+    assert f'item: "{second}"' in terminal.expect("Approve?")
     terminal.type("y\n")
-    terminal.expect("Bought rum.")
-    assert (terminal.exit_status(), bought()) == (0, ["rum"])
+    terminal.expect(f"Bought {second}.")
+    assert (terminal.exit_status(), bought()) == (0, [second])
 
 
 @pytest.mark.parametrize("leave", ["ctrl-c", "ctrl-d"])
