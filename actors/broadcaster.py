@@ -42,6 +42,7 @@ class Broadcaster:
                         for log in dict.fromkeys(overgrown):
                             log.trim()
                     self._append(received)
+                    del received, overgrown  # Or an idle engine would keep the logs of its last runs.
         finally:
             self._inbox.is_open = False
             self._append(self._inbox.drain())
