@@ -85,18 +85,15 @@ class Turns:
         plan = await seat.make_plan()
         settings, intent = choices.for_next_request(plan, ledger, seat.spec.escalation, self._purpose())
         if compactor and compactor.is_due(ledger):
-            self._replace_history(
-                *await compactor.compact(seat, plan.settings, self._ask_aside, overflowed=False)
-            )
+            self._replace_history(*await compactor.compact(seat, plan.settings, self._ask_aside))
         while True:
             try:
                 return await ask(seat, settings, intent)
             except ProviderError as error:
                 if not (compactor and error.failure == "overflow"):
                     raise
-            self._replace_history(
-                *await compactor.compact(seat, plan.settings, self._ask_aside, overflowed=True)
-            )
+                overflow = error
+            self._replace_history(*await compactor.compact(seat, plan.settings, self._ask_aside, overflow))
 
     def _purpose(self) -> Purpose:
         ledger = self._seat.ledger

@@ -69,14 +69,14 @@ class Compaction:
         return ledger.next_estimate >= self.window * self.threshold
 
     async def compact(
-        self, place: Place, settings: Settings, ask: Ask, *, overflowed: bool
+        self, place: Place, settings: Settings, ask: Ask, overflow: ProviderError | None = None
     ) -> tuple[tuple[Item, ...], int]:
         ledger = place.ledger
         if ledger.compactions >= self.attempts:
             raise ContextOverflow(f"the history is still too long after {ledger.compactions} compactions")
         items = list(ledger.window)
-        room = self._room(ledger, tokens(items), overflowed)
-        share = self.keep if overflowed else _LATEST_TURN
+        room = self._room(ledger, tokens(items), overflow)
+        share = self.keep if overflow else _LATEST_TURN
         old, recent = shrinking.split(items, int(room * self.keep))
         recent = shrinking.cap_results(recent, int(room * share))
         if tokens(recent) > room * self.threshold and not shrinking.ends_with_input(recent):
@@ -88,17 +88,19 @@ class Compaction:
                 old = [*pinned, Message("user", f"{notices.SUMMARY}\n{summary}")]
         if tokens(old) + tokens(recent) < tokens(items):
             return shrinking.replacement(items, [*old, *recent])
-        if overflowed:
+        if overflow:
             raise ContextOverflow("the history is too long, and compaction cannot make it shorter")
         return (), 0
 
-    def _room(self, ledger: Ledger, size: int, overflowed: bool) -> float:
+    def _room(self, ledger: Ledger, size: int, overflow: ProviderError | None) -> float:
         """The window, in the rough tokens that `size` is in."""
-        if self.window is None:
-            return size
+        known = [window for window in (self.window, overflow and overflow.window) if window]
+        if not known:
+            # Nothing says by how much it is too long, so each attempt that failed makes the next cut deeper.
+            return size / (1 << ledger.compactions)
         # A server's count shows by how much ours falls short: tools, instructions, dense scripts.
-        room = self.window * min(size / max(ledger.estimate, 1), 1)
-        return min(room, size) if overflowed else room
+        room = min(known) * min(size / max(ledger.estimate, 1), 1)
+        return min(room, size) if overflow else room
 
     async def _summary(self, old: list[Item], room: float, limit: int, settings: Settings, ask: Ask) -> str:
         if self.summarize:
@@ -110,7 +112,7 @@ class Compaction:
         settings = choices.aside(settings, instructions, self.model)
         unread, summary, overflows = shrinking.as_record(old), "", 0
         # The old turns need not fit one request, so the summary so far is carried from part to part.
-        part = max(int(room * _ONE_READING) * CHARS_PER_TOKEN, _MIN_SUMMARY_CHARS)
+        part = max(_one_reading(room), _MIN_SUMMARY_CHARS)
         while unread:
             lead = f"Summary of the record so far:\n{summary}\n\nThe record goes on:\n" if summary else ""
             try:
@@ -120,10 +122,16 @@ class Compaction:
                     raise
                 if (overflows := overflows + 1) > self.attempts:
                     raise ContextOverflow("even a part of the history is too long to summarise") from error
-                part = max(min(part, len(unread)) // 3, _MIN_SUMMARY_CHARS)
+                part = min(part, len(unread)) // 3
+                part = max(min(part, _one_reading(error.window or part)), _MIN_SUMMARY_CHARS)
                 limit = max(min(limit, part // 2), _MIN_SUMMARY_CHARS)
                 continue
             summary, unread = notices.cut(response.text.strip(), limit), unread[part:]
             if not summary or response.finish_reason in ("refusal", "content_filter"):
                 return ""
         return summary
+
+
+def _one_reading(window: float) -> int:
+    """The characters of a record that one request may hold."""
+    return int(window * _ONE_READING) * CHARS_PER_TOKEN

@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 from attrs import field, frozen
 
 from .detection import Escalation, Watch
-from .errors import InvalidArguments
+from .errors import InvalidArguments, ProviderError
 from .events import Event, Origin
 from .hooks import Ruling
 from .items import Call, Content, Item
@@ -205,7 +205,7 @@ class Compactor(Protocol):
     def is_due(self, ledger: Ledger) -> bool: ...
 
     async def compact(
-        self, place: Place, settings: Settings, ask: Ask, *, overflowed: bool
+        self, place: Place, settings: Settings, ask: Ask, overflow: ProviderError | None = None
     ) -> tuple[tuple[Item, ...], int]:
         """Items to send in place of the window's first so many. Raises `ContextOverflow`."""
 

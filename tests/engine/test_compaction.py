@@ -32,7 +32,7 @@ async def read(page: int, size: int = 400) -> str:
 class Narrow(ScriptedModel):
     """Refuses what is longer than its window. Its summaries are written apart from its script."""
 
-    def __init__(self, *steps, window=1000, density=1, summary="So far: pages."):
+    def __init__(self, *steps, window=1000, density=1, summary="So far: pages.", states_it=False):
         steps = list(steps)
 
         def answer(request):
@@ -40,11 +40,11 @@ class Narrow(ScriptedModel):
             assert history.mend(request.items) == (tuple(request.items), [])
             if size > window:
                 self.overflows += 1
-                return OVERFLOW
+                return ProviderError("too long", failure="overflow", window=window if states_it else None)
             said = steps.pop(0) if request.settings.tools else summary
             return Reply(*said if isinstance(said, list) else [said], usage=Usage(size, 5))
 
-        self.overflows = 0
+        self.overflows, self.answer = 0, answer
         super().__init__(otherwise=answer)
 
     @property
@@ -81,6 +81,21 @@ async def test_nothing_happens_in_a_short_conversation():
 async def test_an_overflow_sets_it_off_too(window):
     result = await run(model := Narrow(*pages(30), "done"), reader(window))
     assert (result.text, bool(model.overflows)) == ("done", True)
+
+
+@pytest.mark.parametrize(("states_it", "overflows"), [(True, 1), (False, 3)])
+async def test_results_a_hundred_times_an_unknown_window_are_cut_to_fit(states_it, overflows):
+    calls = [call("read", page=page, size=100_000) for page in range(4)]
+    model = Narrow(calls, "done", states_it=states_it)
+    assert ((await run(model, reader())).text, model.overflows) == ("done", overflows)
+
+
+async def test_a_summariser_with_a_far_smaller_window_reads_parts_that_fit_it():
+    said = [Message(("user", "assistant")[n % 2], "x" * 2000) for n in range(201)]
+    small = Narrow(states_it=True)
+    agent = Agent("m", tools=[read], compaction=Compaction(100_000, model="small"))
+    model = ScriptedModel(by_model={"m": [OVERFLOW, "done"]}, otherwise=small.answer)
+    assert ((await run(model, agent, said)).text, small.overflows) == ("done", 1)
 
 
 async def test_a_history_far_beyond_the_window_is_read_whole_in_parts():
