@@ -30,7 +30,7 @@ from .protocol.items import Item, Message, Part, Text
 from .protocol.usage import Budget, Tally, Usage
 from .providers import Provider
 from .result import Result
-from .user_code import placed
+from .user_code import placed, settled
 
 OutputT = TypeVar("OutputT", default=str)
 InputT = TypeVar("InputT", default=Any)
@@ -102,17 +102,20 @@ class Batch(Generic[OutputT, InputT]):
     def __aiter__(self) -> Self:
         return self
 
+    @trio.lowlevel.enable_ki_protection
     async def __anext__(self) -> Mapped[OutputT, InputT]:
         """After the last item, raises an error that halted the batch, or that the inputs raised."""
         try:
             item = await self._ended.receive()
         except trio.EndOfChannel:
+            await trio.lowlevel.checkpoint()  # Ctrl-C in the inputs must not pass for their end.
             if self._halt:
                 raise self._halt from self._halt.__cause__
             raise StopAsyncIteration from None
         self._room.release()
         return item
 
+    @trio.lowlevel.enable_ki_protection
     async def _feed(self, inputs: Iterable[InputT] | AsyncIterable[InputT]) -> None:
         with self._send:
             async with trio.open_nursery() as nursery:
@@ -129,6 +132,7 @@ class Batch(Generic[OutputT, InputT]):
                 except Exception as error:
                     self._halt = self._halt or error
 
+    @trio.lowlevel.enable_ki_protection
     async def _run_one(self, index: int, input: InputT) -> None:
         try:
             execution = await self._prepare(input)
@@ -150,6 +154,7 @@ class Batch(Generic[OutputT, InputT]):
         self._advance(item.error is not None)
 
 
+@trio.lowlevel.disable_ki_protection
 async def _next(source: Iterator[InputT] | AsyncIterator[InputT]) -> InputT:
     if isinstance(source, AsyncIterator):
         return await placed(anext(source))
@@ -159,7 +164,14 @@ async def _next(source: Iterator[InputT] | AsyncIterator[InputT]) -> InputT:
         raise StopAsyncIteration from None
 
 
-def check_input(input: Input) -> None:
+@trio.lowlevel.disable_ki_protection
+async def input_for(given: Any, prompt: Prompt[Any] | None) -> Input:
+    input: Input = await settled(prompt(given)) if prompt else given
+    _check_input(input)
+    return input
+
+
+def _check_input(input: Input) -> None:
     """A model that is given an empty document makes its answer up, and in a batch nobody sees that."""
     if not isinstance(input, str | list | tuple | Part | Item):
         raise UsageError(

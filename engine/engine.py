@@ -15,7 +15,7 @@ from .actors.event_log import Replay
 from .actors.opening import Opening
 from .actors.tree import logger
 from .agent import Agent
-from .batch import Batch, InputT, MapOptions, Prompt, check_input, check_inputs, progress_bar
+from .batch import Batch, InputT, MapOptions, Prompt, check_inputs, input_for, progress_bar
 from .conversation import Conversation
 from .execution import Execution, prepare
 from .host import Host, check_provider
@@ -35,7 +35,6 @@ from .run_options import LiveOptions, RunOptions, check_options, checked_answers
 from .scopes import open_background
 from .stores.keeper import Keeper, open_keeper
 from .stores.names import check_labels, check_name
-from .user_code import settled
 
 if TYPE_CHECKING:
     from .fleet import Fleet, Temporal
@@ -230,8 +229,7 @@ class Engine:
         shared: RunOptions = {"context": options.get("context"), "provider": provider, "labels": labels}
 
         async def prepare_one(given: Any) -> Execution:
-            input = await settled(prompt(given)) if prompt else given
-            check_input(input)
+            input = await input_for(given, prompt)
             keyed: RunOptions = {**shared, "key": item_keys.next(input)} if item_keys else shared
             try:
                 return await self._prepare(agent, input, keyed, spend=spend, deadline=deadline)

@@ -99,3 +99,38 @@ async def stuck() -> None:
 def test_it_still_breaks_into_code_of_the_users_that_blocks(options):
     with pytest.raises(KeyboardInterrupt):
         trio.run(run, ScriptedModel(call("stuck")), Agent("m", **options))
+
+
+def test_ctrl_c_while_a_batch_starts_an_item_reaches_the_reader_and_loses_nothing():
+    async def main():
+        async with open_engine(ScriptedModel(otherwise="done")) as engine:
+            prepare = engine._prepare
+
+            async def press_and_prepare(agent, input, *rest, **options):
+                if input == "b":
+                    signal.raise_signal(signal.SIGINT)
+                return await prepare(agent, input, *rest, **options)
+
+            engine._prepare = press_and_prepare
+            async with engine.map(Agent("m"), ["a", "b", "c"], concurrency=1) as batch:
+                first = await anext(batch)
+                with pytest.raises(KeyboardInterrupt):
+                    await anext(batch)
+                return [first.input] + [item.input async for item in batch]
+
+    assert trio.run(main) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "prompt"), [(map(block, "a"), None), (["a"], block)], ids=["source", "prompt"]
+)
+def test_it_breaks_into_the_inputs_of_a_batch(inputs, prompt):
+    async def main():
+        async with (
+            open_engine(ScriptedModel()) as engine,
+            engine.map(Agent("m"), inputs, prompt=prompt) as batch,
+        ):
+            await anext(batch)
+
+    with pytest.raises(KeyboardInterrupt):
+        trio.run(main)
