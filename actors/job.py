@@ -114,7 +114,9 @@ class Job:
 
     @property
     def unread(self) -> int:
-        return 0 if self.tool.is_subagent else len(self.state.mail or ()) - self._notes_read
+        if not self.state.mail or self.tool.is_subagent:
+            return 0
+        return sum(isinstance(each, Note) for each in self.state.mail[self._notes_read :])
 
     def take_message(self) -> Json:
         """Raises `trio.WouldBlock` if there is none."""

@@ -187,9 +187,8 @@ def _outcome(job: Job, rendered: Rendered) -> Finished:
             for part in content
         )
     whole = None if content is rendered.text else rendered.text
-    return Finished(
-        job.state.key, "failed" if rendered.is_error else "completed", content, whole, rendered.is_json
-    )
+    status: CallStatus = "failed" if rendered.is_error else "completed"
+    return Finished(job.state.key, status, content, whole, rendered.is_json, job.unread)
 
 
 def _alone(error: Exception) -> Exception:

@@ -165,6 +165,8 @@ class Tasks:
             return False
         if state.is_deferred:
             raise Refused("a deferred task runs elsewhere, and cannot be sent messages")
+        if job and not (job.tool.has_inbox or job.tool.is_subagent):
+            raise Refused("this task cannot read messages, as its tool takes no Context")
         if job and job.unread >= MAX_UNREAD_MESSAGES:
             raise Refused(f"the task has {MAX_UNREAD_MESSAGES} unread messages")
         self._record(Sent(state.key, message))

@@ -224,7 +224,10 @@ class Run(Generic[OutputT]):
         return TaskHandle(seat, state) if seat and state else None
 
     async def send_to_task(self, task_id: str, message: object) -> bool:
-        """Put a message in a task's inbox, or steer a subagent. False if the task is unknown or over."""
+        """Put a message in a task's inbox, or steer a subagent. False if the task is unknown or over.
+
+        Raises `Refused` if the task is deferred, its tool takes no `Context`, or its inbox is full.
+        """
         task = self.task(task_id)
         return await task.send(to_json(message)) if task else False
 

@@ -135,6 +135,7 @@ class Finished:
         content: What the model is told.
         whole: The result as text, if `content` is something else: cut short, or mapped by the tool.
         is_json: Whether that text is JSON, and not a string that the tool returned.
+        unread: The messages that a task was sent and did not read.
     """
 
     key: str
@@ -142,6 +143,7 @@ class Finished:
     content: Content
     whole: str | None = None
     is_json: bool = False
+    unread: int = 0
 
 
 @frozen

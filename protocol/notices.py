@@ -64,7 +64,8 @@ def outcome_fields(outcome: Finished) -> JsonObject:
     text = text_of(outcome.content)
     shown = jsontext.decode(text, max_depth=None) if outcome.is_json and outcome.whole is None else text
     if outcome.status == "completed":
-        return {"status": "completed", "result": shown}
+        unread = {"unread_messages": outcome.unread} if outcome.unread else {}
+        return {"status": "completed", "result": shown, **unread}
     return {"status": outcome.status, **(shown if isinstance(shown, dict) else {"error": shown})}
 
 

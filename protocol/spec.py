@@ -142,6 +142,7 @@ class ToolSpec:
         receive: From the JSON in an answer to a result.
         watch_input: Is told of the call's arguments as they stream in.
         check: Stands in for the `task` tool's views.
+        has_inbox: Whether the body has any way to read a message.
         is_subagent: The body is a child loop, which can stop and be taken up again in place.
         child: That loop's agent, if it runs here and is known before the call. Actors do not look inside.
     """
@@ -167,6 +168,7 @@ class ToolSpec:
     max_concurrency: int | None = None
     exclusive: bool = False
     retry_safe: bool = False
+    has_inbox: bool = True
     is_subagent: bool = False
     child: Any = None
     source: str = "client"

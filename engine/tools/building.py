@@ -90,6 +90,7 @@ def build(function: Callable[..., Any], signature: Signature, options: Options) 
         max_concurrency=options.max_concurrency,
         exclusive=options.exclusive,
         retry_safe=options.retry_safe,
+        has_inbox=bool(signature.context or options.on_input_available),
     )
     return Built(options, spec, answer)
 

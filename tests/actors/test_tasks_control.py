@@ -246,8 +246,26 @@ async def test_a_body_cannot_change_a_message_in_the_journal(autojump_clock):
         assert "precious" in (await run.result()).conversation.to_json()
 
 
+async def test_a_task_that_cannot_read_a_message_refuses_it(autojump_clock):
+    steps = call("crawl", entries=[]), about_task(action="steer", message="faster")
+    async with playing([crawl], *steps) as run:
+        await run.reply()
+        with pytest.raises(Refused, match="takes no Context"):
+            await run.send_to_task(run.tasks()[0].id, "faster")
+        assert told(await run.result())[1]["error"] == "not_steerable"
+
+
+async def test_a_result_says_how_many_messages_were_left_unread(autojump_clock):
+    async with playing([listen], call("listen", delay=5)) as run:
+        await run.reply()
+        for message in ("north", "stop", "south", "west"):
+            await run.send_to_task(run.tasks()[0].id, message)
+        (ended,) = late(await run.result())
+    assert (ended["result"], ended["unread_messages"]) == (["north"], 2)
+
+
 async def test_an_inbox_that_nobody_reads_fills_up_and_says_so(autojump_clock):
-    async with playing([crawl], call("crawl", entries=[])) as run:
+    async with playing([listen], call("listen", delay=10)) as run:
         await run.reply()
         (task,) = run.tasks()
         for number in range(1000):

@@ -215,7 +215,7 @@ async def test_leaving_the_engine_stops_the_tools_of_spawned_runs():
 @on_asyncio
 async def test_a_task_is_read_and_cancelled_through_its_handle():
     @tool(lifecycle="background", grace=0)
-    async def wait() -> None:
+    async def wait(ctx: Context) -> None:
         await asyncio.Event().wait()
 
     async with aio.open_engine(ScriptedModel(call("wait"), otherwise="Done.")) as engine:
