@@ -1,7 +1,7 @@
 """Writes reference.md from the public names and their docstrings: `make docs`.
 
-A method or property is listed if it has a docstring. A class whose docstring says "Get one from" is not
-built by users, so its fields are shown in place of its constructor.
+A method or property is listed if it has a docstring and is not `FOR_THE_ENGINE`. A class whose docstring
+says "Get one from" is not built by users, so its fields are shown in place of its constructor.
 """
 
 import functools
@@ -48,6 +48,9 @@ DESCRIPTIONS = {
 }
 FOR_THE_ENGINE = {"Tool.with_spec", "ToolSet.can_change", "Handler.call", "Simulation.begin"}
 FOR_THE_ENGINE |= {"Http.snapshot_name", "Http.cache_identity", "Offer.name_for"}
+FOR_THE_ENGINE |= {f"Trace.{name}" for name in ("bodies", "guards", "deliveries", "stored", "journals")}
+FOR_THE_ENGINE |= {"Trace.is_over", "Trace.lines", "RequestRecord.is_fixed", "RequestRecord.agent"}
+FOR_THE_ENGINE |= {f"CallRecord.{name}" for name in ("agent", "spec", "is_faithful", "durable")}
 MOST_OPTIONS_SHOWN = 12
 
 
@@ -91,7 +94,8 @@ def describe_class(name: str, cls: type) -> tuple[str, str]:
         return name, summary(cls) + listing("Keys", cls.__annotations__)
     if "Get one from" in (cls.__doc__ or ""):
         fields = [each.name for each in attrs.fields(cls) if each.init] if attrs.has(cls) else []
-        return name, summary(cls) + listing("Fields", fields)
+        public = [each for each in fields if f"{name}.{each}" not in FOR_THE_ENGINE]
+        return name, summary(cls) + listing("Fields", public)
     has_constructor = inspect.isfunction(cls.__init__) and not getattr(cls, "_is_protocol", False)
     return name + (parameters(cls.__init__) if has_constructor else ""), summary(cls)
 

@@ -39,7 +39,7 @@ OutputT = TypeVar("OutputT", default=str)
 
 
 class Turn(Generic[ContextT_co]):
-    """What a dynamic parameter is told about the next request. Get one from that function's argument."""
+    """Where a run stands before a request. Get one from the argument of a dynamic parameter."""
 
     def __init__(self, place: Place) -> None:
         self._place = place

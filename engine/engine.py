@@ -28,7 +28,8 @@ from .protocol.signatures import Signer
 from .protocol.spec import AgentSpec
 from .protocol.store import Store
 from .protocol.usage import Budget
-from .providers import Provider, Resources
+from .providers import Provider
+from .providers.resources import Resources
 from .result import Result
 from .run import Run
 from .run_options import LiveOptions, RunOptions, check_options, checked_answers

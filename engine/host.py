@@ -24,7 +24,8 @@ from .protocol.model import Model
 from .protocol.signatures import Signer
 from .protocol.spec import AgentSpec
 from .protocol.usage import Budget
-from .providers import OpenRouter, Provider, Resources, hosts
+from .providers import OpenRouter, Provider, hosts
+from .providers.resources import Resources
 from .result import Result, result_of
 
 if TYPE_CHECKING:

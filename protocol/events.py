@@ -64,7 +64,7 @@ class RunStarted(Event):
 
 @frozen
 class RunEnded(Event):
-    """`usage` is what this agent and those below it spent since its `RunStarted`."""
+    """An agent ended or paused. `usage` is what it and those below it spent since its `RunStarted`."""
 
     status: Status
     reason: str | None
@@ -97,7 +97,7 @@ class RequestStarted(Event):
 
 @frozen
 class RequestEnded(Event):
-    """`response` is None if the attempt was cancelled. The text shown so far then stays in the history."""
+    """An attempt ended. If it was cancelled `response` is None, and its text so far stays in the history."""
 
     turn: int
     purpose: Purpose
@@ -116,7 +116,7 @@ class RequestRetracted(Event):
 
 @frozen
 class TextDelta(Event):
-    """`index` tells apart the items of one response, here and in the other deltas."""
+    """A piece of the answer. `index` tells apart the items of one response, here and in the other deltas."""
 
     text: str
     index: int = 0
@@ -228,7 +228,7 @@ class PendingOpened(Event):
 
 @frozen
 class PendingClosed(Event):
-    """`answer` is None if the call ended without one."""
+    """A pending is over. `answer` is None if the call ended without one."""
 
     id: str
     answer: Answer | None

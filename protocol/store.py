@@ -106,7 +106,7 @@ Outcome: TypeAlias = Stored | Sequence[bytes] | StoreError | None
 
 
 class Store(Protocol):
-    """Every method raises `StoreError` if the store itself fails.
+    """Where conversations are kept. Every method raises `StoreError` if the store itself fails.
 
     Connections are kept inside `async with`, which nests. Outside it each call makes its own.
     """

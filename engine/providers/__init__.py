@@ -1,6 +1,5 @@
 """Where requests go. A provider is a frozen description; an engine connects it on first use."""
 
 from .hosts import Anthropic, Compatible, OpenAI, OpenRouter, Provider
-from .resources import Resources
 
-__all__ = ["Anthropic", "Compatible", "OpenAI", "OpenRouter", "Provider", "Resources"]
+__all__ = ["Anthropic", "Compatible", "OpenAI", "OpenRouter", "Provider"]

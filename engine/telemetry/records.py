@@ -39,7 +39,7 @@ class Invocation:
 
 @frozen
 class Fault:
-    """`message` is content, since errors quote prompts, arguments and results."""
+    """An error. Its `message` is content, since errors quote prompts, arguments and results."""
 
     type: str
     message: str | None = None
@@ -83,7 +83,7 @@ class ModelCallStarted(Record):
 
 @frozen
 class ModelCallFinished(Record):
-    """`model` is the one that the server says it used."""
+    """An attempt ended. `model` is the one that the server says it used."""
 
     number: int
     duration: float
@@ -97,7 +97,7 @@ class ModelCallFinished(Record):
 
 @frozen
 class ToolCallStarted(Record):
-    """`key` pairs it with its end. A provider's `call_id` may repeat."""
+    """A call began. `key` pairs it with its end. A provider's `call_id` may repeat."""
 
     key: str
     call_id: str
@@ -108,7 +108,7 @@ class ToolCallStarted(Record):
 
 @frozen
 class ToolCallFinished(Record):
-    """A call that never got to its body, such as one refused or invalid, starts and finishes at once."""
+    """A call ended. One that never got to its body, such as a refused one, starts and finishes at once."""
 
     key: str
     call_id: str
@@ -137,7 +137,7 @@ class Errored(Record):
 
 @frozen
 class Finished(Record):
-    """`step` is the number of steps, and `usage` includes subagents. `pending` has ids and kinds."""
+    """The last record. `step` counts the steps, `usage` includes subagents, `pending` has ids and kinds."""
 
     status: Status
     reason: str | None

@@ -87,7 +87,7 @@ class Act:
 
 @frozen(kw_only=True)
 class Scenario:
-    """One example.
+    """One example as a value, which `check(scenario=...)` repeats.
 
     Attributes:
         replies: For each agent's name, what its requests get in turn. After those, a final answer.

@@ -39,7 +39,7 @@ class _Option:
 
 
 class Tool(Generic[P, ResultT, ReturnT_co]):
-    """A tool with the parameters `P`, whose result is a `ResultT`.
+    """What `@tool` makes. Subclass it, with a method `run`, for a tool that holds dependencies.
 
     Make one with `@tool`, or subclass this and define `run`. A subclass gives the options of `@tool`
     as attributes, and the callbacks as methods. They are read once, when the tool is first used.
