@@ -23,7 +23,7 @@ from .pipeline import run_task, timed_out
 from .seat import Seat
 from .task_log import TaskLog
 
-_STARTS_PER_TICK = 16
+_STARTS_PER_TICK = 4
 
 
 class Tasks:

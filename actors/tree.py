@@ -89,8 +89,8 @@ class Tree:
     ties: Ties | None = None
     on_reply: Callable[[], None] | None = None
 
-    scope: trio.CancelScope = field(factory=trio.CancelScope)
-    nursery: trio.Nursery = field(init=False)
+    nursery: trio.Nursery | None = None  # Once the run has started. Its scope is the whole tree's.
+    is_cancelled: bool = False
     seats: dict[str, Seat] = field(factory=dict)
     error: Exception | None = None
     stale_approval: Exception | None = None
@@ -119,14 +119,26 @@ class Tree:
         self.spend.carry(root.usage - root.spent_before)
         if (seconds := self.spend.budget.seconds) is not None:
             self.deadline = min(self.deadline, trio.current_time() + seconds - root.seconds)
-        self.scope.deadline = self.deadline
+        assert self.nursery
+        self.nursery.cancel_scope.deadline = self.deadline
+
+    def enter(self, nursery: trio.Nursery) -> None:
+        self.nursery = nursery
+        if self.is_cancelled:
+            self.cancel()
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+        if self.nursery:
+            self.nursery.cancel_scope.cancel()
 
     def fail(self, error: Exception) -> None:
         """End the whole run, for a fault that no one call is to blame for."""
         self.error = self.error or error
-        self.scope.cancel()
+        self.cancel()
 
     def detach(self, work: Callable[[], Awaitable[object]], timeout: float) -> None:
+        assert self.nursery
         self.nursery.start_soon(run_detached, work, timeout)
 
 

@@ -159,15 +159,15 @@ class Execution:
         for fault in self._faults:
             logger.warning("the input was mended: %s", fault)
             self.seat.publish(Notice("history", fault))
-        with tree.scope:
-            async with trio.open_nursery() as tree.nursery:
-                try:
-                    await Loop(self.seat).run(self._opening)
-                    while self._lease and not tree.stale_approval and not await self._lease.finish():
-                        self.seat = Seat(tree, self.seat.spec, self.seat.origin, ledger=self.seat.ledger)
-                        await Loop(self.seat).run(Opening(is_for_late_letters=True))
-                except Exception as error:
-                    self.error = error
+        async with trio.open_nursery() as nursery:
+            tree.enter(nursery)
+            try:
+                await Loop(self.seat).run(self._opening)
+                while self._lease and not tree.stale_approval and not await self._lease.finish():
+                    self.seat = Seat(tree, self.seat.spec, self.seat.origin, ledger=self.seat.ledger)
+                    await Loop(self.seat).run(Opening(is_for_late_letters=True))
+            except Exception as error:
+                self.error = error
 
     def _publish_past_run(self) -> None:
         """For a key whose run is over. Nothing runs."""

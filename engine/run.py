@@ -201,7 +201,7 @@ class Run(Generic[OutputT]):
 
     def cancel(self) -> None:
         """Cancel the whole tree. `result` returns once all of it has stopped."""
-        self._tree.scope.cancel()
+        self._tree.cancel()
 
     # Tasks.
 

@@ -98,7 +98,7 @@ class Ledger:
         """Reset the state that lasts for one run, with all its resumes."""
         self.key = key
         self.steps = Steps()
-        self.spent_before = self.tally.usage() if self.position else NO_USAGE
+        self.spent_before = self.usage
         self.seconds = 0.0
 
         # The latest response.
@@ -177,7 +177,7 @@ class Ledger:
 
     @property
     def usage(self) -> Usage:
-        return self.tally.usage()
+        return self.tally.usage() if self.position else NO_USAGE
 
     @property
     def next_estimate(self) -> int:

@@ -42,7 +42,7 @@ class Usage:
         return Tally().add(self).add(other).usage()
 
     def __sub__(self, other: Usage) -> Usage:
-        return Tally().add(self).add(other, -1).usage()
+        return self if other is NO_USAGE else Tally().add(self).add(other, -1).usage()
 
 
 NO_USAGE = Usage()

@@ -55,10 +55,7 @@ class RemoteModel:
             raise UsageError(f"base_url is not a valid URL: {error}") from None
         headers = host.request_headers()
         self._secrets = Secrets(host.base_url, {**(host.client.headers if host.client else {}), **headers})
-        self._headers = [
-            (name.encode(), value.encode())
-            for name, value in ({"host": self._url.netloc.decode()} | _HEADERS | headers).items()
-        ]
+        self._headers = httpx.Headers({"host": self._url.netloc.decode()} | _HEADERS | headers, "utf-8")
         stall = host.stall_timeout
         self._timeout = httpx.Timeout(
             stall, connect=min(CONNECT_TIMEOUT, stall or CONNECT_TIMEOUT), pool=None
@@ -150,10 +147,11 @@ class RemoteModel:
         request = httpx.Request(
             "POST",
             self._url,
-            headers=[*self._headers, (b"content-length", b"%d" % len(content))],
+            headers=self._headers,
             stream=httpx.ByteStream(content),
             extensions=self._extensions,
         )
+        request.headers["content-length"] = str(len(content))
         return await self._resources.transport.handle_async_request(request)
 
     async def _refusal(self, response: httpx.Response, body: Body) -> ProviderError:
