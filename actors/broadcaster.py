@@ -17,8 +17,6 @@ class Broadcaster:
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self._inbox: Mailbox[Publication] = Mailbox()
-        # Shielded, as the events of a cancellation are the last that subscribers need.
-        self._scope = trio.CancelScope(shield=True)
 
     def open_log(self, replay: Replay) -> EventLog:
         return EventLog(replay, self._post)
@@ -27,28 +25,24 @@ class Broadcaster:
         if self._inbox.is_open:
             self._inbox.post(publication)
         else:
-            self._append([publication])  # From a run in a task that has outlived its engine.
+            # Cancelled with its engine, whose runs have still to tell their subscribers how they ended.
+            self._append([publication])
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
-        """Runs until `close`, whatever is cancelled around it."""
         try:
-            with self._scope:
-                while True:
-                    received = await self._inbox.receive()
-                    if overgrown := [log for log, _, _ in received if log.is_overgrown]:
-                        # Thousands of children can fill a log in one tick. Whoever that woke reads first.
-                        await trio.lowlevel.cancel_shielded_checkpoint()
-                        for log in dict.fromkeys(overgrown):
-                            log.trim()
-                    self._append(received)
-                    del received, overgrown  # Or an idle engine would keep the logs of its last runs.
+            while True:
+                received = await self._inbox.receive()
+                if overgrown := [log for log, _, _ in received if log.is_overgrown]:
+                    # Thousands of children can fill a log in one tick. Whoever that woke reads first.
+                    await trio.lowlevel.cancel_shielded_checkpoint()
+                    for log in dict.fromkeys(overgrown):
+                        log.trim()
+                self._append(received)
+                del received, overgrown  # Or an idle engine would keep the logs of its last runs.
         finally:
             self._inbox.is_open = False
             self._append(self._inbox.drain())
-
-    def close(self) -> None:
-        self._scope.cancel()
 
     def _append(self, publications: list[Publication]) -> None:
         now, stamp = self._now(), None

@@ -20,7 +20,7 @@ from ..protocol.hooks import SessionEnd, Stop
 from ..protocol.ledger import Owed
 from . import mailbox as m
 from .alarms import Alarms
-from .cancellation import release_frames
+from .cancellation import bare, release_frames
 from .desk import Desk
 from .interruption import break_off_round
 from .job import Job
@@ -72,6 +72,8 @@ class Loop:
                     if self._pool:
                         self._pool.close()
                     seat.nursery.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            raise bare(group) from None
         finally:
             ended = self._end(status)
             usage = self._ledger.usage - spent_before

@@ -99,7 +99,6 @@ async def open_engine(
                 finally:
                     engine._is_open = False
         finally:
-            host.broadcaster.close()
             if hub:
                 hub.close()
             await resources.aclose()

@@ -7,6 +7,7 @@ from typing import Any
 
 import trio
 
+from .actors.cancellation import bare
 from .actors.event_log import Replay
 from .actors.loop import Loop
 from .actors.mailbox import Posted
@@ -29,7 +30,6 @@ from .protocol.spec import AgentSpec
 from .protocol.usage import Budget
 from .result import Result, result_of
 from .run_options import RunOptions, checked_answers
-from .scopes import bare
 from .shapes import check
 from .starting import Start, start_stored, start_unstored
 from .stores.journals import fold_root

@@ -5,16 +5,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-
-def bare(group: BaseExceptionGroup[BaseException]) -> BaseException:
-    """The one exception to raise for a group of our making.
-
-    Our tasks catch every `Exception`, so what is left is cancellation or the likes of `KeyboardInterrupt`.
-    """
-    error: BaseException = group.split(trio.Cancelled)[1] or group
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
+from .actors.cancellation import bare
 
 
 @asynccontextmanager

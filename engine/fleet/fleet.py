@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 import trio
 from typing_extensions import TypeVar
 
+from ..actors.cancellation import bare
 from ..actors.children import Child
 from ..actors.job import Job
 from ..actors.opening import Opening
@@ -24,7 +25,7 @@ from ..protocol.store import Acquire, Summary
 from ..protocol.usage import Budget
 from ..result import Result, result_of
 from ..run_options import check_options
-from ..scopes import bare, open_background
+from ..scopes import open_background
 from ..starting import new_id
 from ..stores import MemoryStore
 from ..stores.keeper import Keeper

@@ -326,3 +326,16 @@ async def test_a_spawned_run_has_its_callers_contextvars_and_ends_with_the_engin
     assert outline(result.conversation.items)[2] == "output ada"
     with pytest.raises(UsageError, match="closed"):
         await engine.run(Agent("m"), "go")
+
+
+async def test_subscribers_hear_how_a_run_ended_when_its_engine_is_cancelled(autojump_clock):
+    with trio.move_on_after(5):
+        async with open_engine(ScriptedModel(call("nap", seconds=60))) as engine:
+            live = await engine.spawn(Agent("m", tools=[nap]), "go")
+            await trio.sleep_forever()
+    seen = await collect(live.events())
+    assert [event.seq for event in seen] == list(range(1, len(seen) + 1))
+    assert [(type(event), event.status) for event in seen if hasattr(event, "status")] == [
+        (events.CallEnded, "cancelled"),
+        (events.RunEnded, "cancelled"),
+    ]
