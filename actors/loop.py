@@ -193,14 +193,13 @@ class Loop:
     @trio.lowlevel.enable_ki_protection
     async def _take_turn(self, scope: trio.CancelScope, work: Callable[[], Awaitable[None]]) -> None:
         error = None
-        with scope:
-            try:
+        try:
+            with scope:
                 await work()
-            except Exception as caught:
-                error = caught
-            except trio.Cancelled as cancelled:
-                release_frames(cancelled)
-                raise
+        except Exception as caught:
+            error = caught
+        except trio.Cancelled:
+            return  # The loop is cancelled with it, and raises for them both.
         self._seat.mailbox.post(m.TurnEnded(error))
 
     def _interrupt(self) -> None:
