@@ -118,7 +118,9 @@ class SQLiteStore(_SQLite):
             self.path.touch(0o600, exist_ok=False)
         if self.path.is_file() and not self.path.stat().st_size:
             self.path.chmod(0o600)
-        connection = sqlite3.connect(self.path, _LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self.path, timeout=_LOCK_TIMEOUT, isolation_level=None, check_same_thread=False
+        )
         try:
             _use_wal(connection)
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
