@@ -108,8 +108,7 @@ class Loop:
             if owed is Owed.END and self._turns.concluded_at != ledger.position:
                 # The answer may yet be objected to. A hook can take long over that, so it gets a turn.
                 if Stop in seat.spec.hooks:
-                    self._turn = trio.CancelScope()
-                    seat.nursery.start_soon(self._take_turn, self._turn, self._turns.conclude)
+                    self._start_turn(self._turns.conclude)
                 else:
                     await self._turns.conclude()
                 messages = seat.mailbox.drain()
@@ -168,8 +167,7 @@ class Loop:
         owed = ledger.owed()
         if owed is Owed.REQUEST or (owed is Owed.GATHER and self._has_gathered()):
             self._gather_until, self._input_in_hand = None, ledger.last_input
-            self._turn = trio.CancelScope()
-            seat.nursery.start_soon(self._take_turn, self._turn, self._turns.take, name="terzetto turn")
+            self._start_turn(self._turns.take)
         if seat.tree.steers_in_hooks and not seat.parent:
             return Owed.WAIT
         return owed
@@ -189,6 +187,10 @@ class Loop:
         self._scribe.jobs |= jobs
         self._pool = self._pool or Pool(seat)
         self._pool.submit(list(jobs.values()))
+
+    def _start_turn(self, work: Callable[[], Awaitable[None]]) -> None:
+        self._turn = trio.CancelScope()
+        self._seat.nursery.start_soon(self._take_turn, self._turn, work, name="terzetto turn")
 
     @trio.lowlevel.enable_ki_protection
     async def _take_turn(self, scope: trio.CancelScope, work: Callable[[], Awaitable[None]]) -> None:
